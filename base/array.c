@@ -1,0 +1,54 @@
+#include "base/array.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool st_array_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
+{
+    void *memory;
+    memcpy(&memory, items, sizeof memory);
+    if (memory && needed <= *capacity)
+        return true;
+    size_t larger = needed > 2 * *capacity + 8 ? needed : 2 * *capacity + 8;
+    memory = reallocarray(memory, larger, item_size);
+    if (!memory)
+        return false;
+    memcpy(items, &memory, sizeof memory);
+    *capacity = larger;
+    return true;
+}
+
+void st_need(bool allocated)
+{
+    if (allocated)
+        return;
+    fputs("steptrace: out of memory\n", stderr);
+    exit(2);
+}
+
+void *st_allocate(size_t count, size_t item_size)
+{
+    void *memory = calloc(count ? count : 1, item_size);
+    st_need(memory != NULL);
+    return memory;
+}
+
+char *st_format(const char *format, ...)
+{
+    char *text = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    st_need(vasprintf(&text, format, arguments) >= 0);
+    va_end(arguments);
+    return text;
+}
+
+void st_strings_free(st_strings *strings)
+{
+    for (size_t i = 0; i < strings->count; i++)
+        free(strings->items[i]);
+    free(strings->items);
+    *strings = (st_strings){0};
+}

@@ -1,0 +1,33 @@
+/* Growable arrays. A zeroed one is empty, and free(array.items) releases it. */
+#ifndef ST_ARRAY_H
+#define ST_ARRAY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define ST_ARRAY(type) \
+    struct { \
+        __typeof__(type) *items; \
+        size_t count, capacity; \
+    }
+
+#define ST_COUNT(array) (sizeof(array) / sizeof *(array))
+
+bool st_array_grow(void *items, size_t *capacity, size_t needed, size_t item_size);
+
+/* Both are false when memory runs out, and then leave the array as it was. */
+#define ST_RESERVE(array, more) \
+    st_array_grow(&(array).items, &(array).capacity, (array).count + (more), sizeof(__typeof__(*(array).items)))
+#define ST_PUSH(array, item) (ST_RESERVE(array, 1) && ((array).items[(array).count++] = (item), true))
+
+/* For the command alone, never inside a job: these end the process when memory runs out. */
+void st_need(bool allocated);
+void *st_allocate(size_t count, size_t item_size);
+char *st_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define ST_ADD(array, item) st_need(ST_PUSH(array, item))
+
+/* Owned strings. */
+typedef ST_ARRAY(char *) st_strings;
+void st_strings_free(st_strings *strings);
+
+#endif

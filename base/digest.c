@@ -1,0 +1,129 @@
+#include "base/digest.h"
+
+#include "base/leaf.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "leaf hashes and frames are little-endian");
+
+enum {
+    BATCH_LEAVES = 512, /* bounds the stack, so that no size of tensor needs the heap */
+    LEAVES_PER_CLAIM = 8,
+};
+
+static st_parallel_function *run_parallel;
+static unsigned thread_count;
+
+typedef struct {
+    const st_walk *walk;
+    st_number number;
+    char *copy;
+    size_t first, count;
+    atomic_size_t claimed;
+    st_leaf leaves[BATCH_LEAVES];
+} leaf_batch;
+
+void st_digest_use_threads(st_parallel_function *parallel, unsigned threads)
+{
+    run_parallel = parallel;
+    thread_count = threads;
+}
+
+static st_leaf_function *best_leaf_function(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512bw"))
+        return st_leaf_avx512;
+    if (__builtin_cpu_supports("avx2"))
+        return st_leaf_avx2;
+#endif
+    return st_leaf_baseline;
+}
+
+static void process_leaf(leaf_batch *batch, size_t index)
+{
+    _Alignas(64) char packed[ST_LEAF_SIZE];
+    const st_walk *walk = batch->walk;
+    size_t start = (batch->first + index) * ST_LEAF_SIZE;
+    size_t size = walk->size - start < ST_LEAF_SIZE ? walk->size - start : ST_LEAF_SIZE;
+    size_t padded = (size + ST_LEAF_BLOCK - 1) / ST_LEAF_BLOCK * ST_LEAF_BLOCK;
+    const char *bytes = packed;
+    if (padded == size && st_walk_is_dense(walk)) {
+        bytes = walk->data + start;
+    } else {
+        st_walk_gather(walk, start, size, packed);
+        memset(packed + size, 0, padded - size);
+    }
+    best_leaf_function()(bytes, padded, batch->number, &batch->leaves[index]);
+    if (batch->copy)
+        memcpy(batch->copy + start, bytes, size);
+}
+
+static void process_leaves(void *argument)
+{
+    leaf_batch *batch = argument;
+    size_t next;
+    while ((next = atomic_fetch_add(&batch->claimed, LEAVES_PER_CLAIM)) < batch->count)
+        for (size_t i = next; i < next + LEAVES_PER_CLAIM && i < batch->count; i++)
+            process_leaf(batch, i);
+}
+
+/* `norm` holds the sum of squares until the last leaf is in. */
+static void add_leaf(st_summary *summary, const st_leaf *leaf, size_t start, size_t item_size)
+{
+    if (st_non_finite(summary) == 0 && leaf->nans + leaf->positive_infinities + leaf->negative_infinities)
+        summary->first_bad = (start + leaf->first_bad) / item_size;
+    summary->norm += leaf->squares;
+    summary->peak = fmax(summary->peak, leaf->peak);
+    summary->nans += leaf->nans;
+    summary->positive_infinities += leaf->positive_infinities;
+    summary->negative_infinities += leaf->negative_infinities;
+}
+
+st_summary st_summarise(const st_tensor *tensor, st_number number, void *copy)
+{
+    st_walk walk;
+    st_walk_init(&walk, tensor);
+    XXH3_state_t root;
+    XXH3_INITSTATE(&root);
+    XXH3_128bits_reset_withSeed(&root, walk.size);
+
+    st_summary summary = {.norm = 0};
+    size_t total = (walk.size + ST_LEAF_SIZE - 1) / ST_LEAF_SIZE;
+    leaf_batch batch; /* too large to zero for every small tensor */
+    batch.walk = &walk;
+    batch.number = number;
+    batch.copy = copy;
+    for (batch.first = 0; batch.first < total; batch.first += BATCH_LEAVES) {
+        batch.count = total - batch.first < BATCH_LEAVES ? total - batch.first : BATCH_LEAVES;
+        atomic_init(&batch.claimed, 0);
+        if (run_parallel && thread_count > 1 && batch.count >= 2 * LEAVES_PER_CLAIM)
+            run_parallel(process_leaves, &batch, thread_count, 0);
+        else
+            process_leaves(&batch);
+        for (size_t i = 0; i < batch.count; i++) {
+            add_leaf(&summary, &batch.leaves[i], (batch.first + i) * ST_LEAF_SIZE, walk.item_size);
+            XXH3_128bits_update(&root, &batch.leaves[i].hash, sizeof(uint64_t));
+        }
+    }
+    XXH128_hash_t hash = XXH3_128bits_digest(&root);
+    summary.digest = (st_digest){hash.high64, hash.low64};
+    summary.norm = sqrt(summary.norm);
+    return summary;
+}
+
+st_digest st_digest_bytes(const void *bytes, size_t size)
+{
+    st_tensor tensor = {(void *)bytes, 1, 1, (int64_t[]){(int64_t)size, 1}};
+    return st_summarise(&tensor, ST_OPAQUE, NULL).digest;
+}
+
+uint64_t st_hash(const void *bytes, size_t size, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(bytes, size, seed);
+}

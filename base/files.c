@@ -1,0 +1,72 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+bool st_path_set(st_path path, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path, PATH_MAX, format, arguments);
+    va_end(arguments);
+    if (length >= PATH_MAX)
+        errno = ENAMETOOLONG;
+    return length >= 0 && length < PATH_MAX;
+}
+
+bool st_read_at(int file, void *to, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = TEMP_FAILURE_RETRY(pread(file, (char *)to + done, size - done, (off_t)(offset + done)));
+        if (count == 0)
+            errno = ENODATA;
+        if (count <= 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
+bool st_write_all(int file, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = TEMP_FAILURE_RETRY(write(file, (const char *)bytes + done, size - done));
+        if (count < 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
+bool st_installed_path(st_path path, const char *name, st_error *error)
+{
+    st_path self;
+    if (!realpath("/proc/self/exe", self))
+        return st_fail(error, "cannot find the steptrace command's own path: %s", strerror(errno));
+    if (!st_path_set(path, "%s/lib/steptrace/%s", dirname(dirname(self)), name) || access(path, R_OK) != 0)
+        return st_fail(error, "%s: %s. Next: install steptrace again", path, strerror(errno));
+    return true;
+}
+
+static int64_t read_clock(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * ST_SECOND + now.tv_nsec;
+}
+
+int64_t st_wall_time(void)
+{
+    return read_clock(CLOCK_REALTIME);
+}
+
+int64_t st_steady_time(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}

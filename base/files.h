@@ -1,0 +1,27 @@
+/* Whole reads and writes, paths and clocks. */
+#ifndef ST_FILES_H
+#define ST_FILES_H
+
+#include "base/error.h"
+
+#include <limits.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef char st_path[PATH_MAX];
+
+/* All of these are false with errno set. */
+bool st_path_set(st_path path, const char *format, ...) ST_PRINTF(2);
+bool st_read_at(int file, void *to, size_t size, uint64_t offset);
+bool st_write_all(int file, const void *bytes, size_t size);
+
+/* Finds a file that is installed in lib/steptrace, from the running command's own place. */
+bool st_installed_path(st_path path, const char *name, st_error *error);
+
+enum { ST_SECOND = 1000000000 };
+
+/* Nanoseconds since the epoch, and on a clock that never jumps. */
+int64_t st_wall_time(void);
+int64_t st_steady_time(void);
+
+#endif

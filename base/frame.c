@@ -1,0 +1,135 @@
+#include "base/frame.h"
+
+#include "base/files.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+enum { TABLES = 6, CHECKED_TABLES = 5 }; /* the last, the bytes, are checked by their digests */
+
+static const char magic[8] = "stframe1";
+
+typedef struct {
+    char magic[8];
+    uint64_t sizes[TABLES];
+    uint64_t tables_hash;
+    uint64_t header_hash;
+} frame_header;
+
+#define TABLE(array) ((struct iovec){(array).items, (array).count * sizeof *(array).items})
+
+static void list_tables(const st_log *log, struct iovec *tables)
+{
+    tables[0] = TABLE(log->entries);
+    tables[1] = TABLE(log->values);
+    tables[2] = TABLE(log->blobs);
+    tables[3] = TABLE(log->layouts);
+    tables[4] = TABLE(log->strings);
+    tables[5] = TABLE(log->bytes);
+}
+
+static frame_header header_of(const struct iovec *tables)
+{
+    frame_header header = {.tables_hash = 0};
+    memcpy(header.magic, magic, sizeof magic);
+    for (size_t i = 0; i < TABLES; i++)
+        header.sizes[i] = tables[i].iov_len;
+    for (size_t i = 0; i < CHECKED_TABLES; i++)
+        header.tables_hash = st_hash(tables[i].iov_base, tables[i].iov_len, header.tables_hash);
+    header.header_hash = st_hash(&header, offsetof(frame_header, header_hash), 0);
+    return header;
+}
+
+size_t st_frame_size(const st_log *log)
+{
+    struct iovec tables[TABLES];
+    list_tables(log, tables);
+    size_t size = sizeof(frame_header);
+    for (size_t i = 0; i < TABLES; i++)
+        size += tables[i].iov_len;
+    return size;
+}
+
+bool st_frame_write(int file, const st_log *log)
+{
+    if (log->exhausted) {
+        errno = ENOMEM;
+        return false;
+    }
+    struct iovec parts[1 + TABLES];
+    list_tables(log, parts + 1);
+    frame_header header = header_of(parts + 1);
+    parts[0] = (struct iovec){&header, sizeof header};
+    ssize_t written = TEMP_FAILURE_RETRY(writev(file, parts, 1 + TABLES));
+    if (written < 0)
+        return false;
+    for (size_t i = 0, done = (size_t)written; i < 1 + TABLES; i++) {
+        size_t skipped = done < parts[i].iov_len ? done : parts[i].iov_len;
+        done -= skipped;
+        if (skipped < parts[i].iov_len &&
+            !st_write_all(file, (char *)parts[i].iov_base + skipped, parts[i].iov_len - skipped))
+            return false;
+    }
+    return true;
+}
+
+#define RESIZE(array, size) \
+    (ST_RESERVE(array, (size) / sizeof *(array).items) && ((array).count = (size) / sizeof *(array).items, true))
+
+static bool read_frame(int file, uint64_t offset, const frame_header *header, st_log *frame, st_error *error)
+{
+    const uint64_t *sizes = header->sizes;
+    if (!RESIZE(frame->entries, sizes[0]) || !RESIZE(frame->values, sizes[1]) ||
+        !RESIZE(frame->blobs, sizes[2]) || !RESIZE(frame->layouts, sizes[3]) ||
+        !RESIZE(frame->strings, sizes[4]) || !RESIZE(frame->bytes, sizes[5]))
+        return st_fail(error, "out of memory");
+    struct iovec tables[TABLES];
+    list_tables(frame, tables);
+    for (size_t i = 0; i < TABLES; offset += tables[i++].iov_len)
+        if (!st_read_at(file, tables[i].iov_base, tables[i].iov_len, offset))
+            return st_fail(error, "%s", strerror(errno));
+    if (header_of(tables).header_hash != header->header_hash)
+        return st_fail(error, "a frame does not match its checksum");
+    return st_log_adopt(frame, error);
+}
+
+/* The size of a frame's tables, or more than `room` if they do not fit in it. */
+static uint64_t body_size(const frame_header *header, uint64_t room)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < TABLES; i++)
+        size += header->sizes[i] > room ? room + 1 : header->sizes[i];
+    return size;
+}
+
+bool st_frames_read(int file, uint64_t offset, st_log *log, st_error *error)
+{
+    struct stat status;
+    if (fstat(file, &status) != 0)
+        return st_fail(error, "%s", strerror(errno));
+    frame_header header;
+    for (uint64_t end = (uint64_t)status.st_size; offset + sizeof header <= end;) {
+        if (!st_read_at(file, &header, sizeof header, offset))
+            return st_fail(error, "%s", strerror(errno));
+        if (memcmp(header.magic, magic, sizeof magic) != 0 ||
+            header.header_hash != st_hash(&header, offsetof(frame_header, header_hash), 0))
+            return st_fail(error, "a frame's header does not match its checksum");
+        offset += sizeof header;
+        uint64_t size = body_size(&header, end - offset);
+        if (size > end - offset)
+            break;
+        st_log frame = {0};
+        bool read = read_frame(file, offset, &header, &frame, error);
+        for (size_t i = 0; read && i < frame.entries.count; i++)
+            st_log_copy_entry(log, &frame, &frame.entries.items[i]);
+        st_log_free(&frame);
+        if (!read)
+            return false;
+        offset += size;
+    }
+    return !log->exhausted || st_fail(error, "out of memory");
+}

@@ -1,0 +1,15 @@
+/* The names of a trace's files, relative to its directory. docs/format.md describes them. */
+#ifndef ST_LAYOUT_H
+#define ST_LAYOUT_H
+
+#include <inttypes.h>
+
+#define ST_RUN_FILE "run.h5"
+#define ST_END_FILE "end.h5"
+#define ST_STALL_FILE "stall.h5"
+#define ST_ATTEMPT_DIRECTORY "attempt-%" PRId64
+#define ST_RANK_DIRECTORY ST_ATTEMPT_DIRECTORY "/rank-%" PRId64
+#define ST_SEGMENT_FILE "records-%06" PRId64 "-step-%" PRId64 ".%s" /* sequence, first step, h5 or spool */
+#define ST_SNAPSHOT_FILE "snapshot-%09" PRId64 ".h5"
+
+#endif

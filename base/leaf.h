@@ -1,0 +1,22 @@
+/* One 64 KiB leaf of the digest, hashed and measured while it is in the cache. */
+#ifndef ST_LEAF_H
+#define ST_LEAF_H
+
+#include "base/number.h"
+
+#include <stdint.h>
+
+enum { ST_LEAF_SIZE = 65536, ST_LEAF_BLOCK = 1024 };
+
+typedef struct {
+    uint64_t hash;
+    double squares, peak; /* over the finite numbers */
+    uint32_t nans, positive_infinities, negative_infinities;
+    uint32_t first_bad; /* byte offset of the first non-finite number */
+} st_leaf;
+
+/* `size` is a multiple of ST_LEAF_BLOCK. leaf.c is compiled once for each instruction set. */
+typedef void st_leaf_function(const void *bytes, size_t size, st_number number, st_leaf *leaf);
+st_leaf_function st_leaf_baseline, st_leaf_avx2, st_leaf_avx512;
+
+#endif

@@ -1,0 +1,116 @@
+#include "bisect/align.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* After a mismatch, the logs are in step again where this many events in a row agree. */
+enum { ANCHOR = 3, FURTHEST_SKIP = 4096 };
+
+typedef struct {
+    uint64_t signature;
+    size_t entry;
+} mark;
+
+typedef ST_ARRAY(mark) marks;
+
+/* A line's text rather than its number, since the runs' sources may differ elsewhere. */
+static uint64_t signature_of(const st_log *log, const st_entry *entry)
+{
+    const st_string parts[] = {entry->name, entry->module, entry->code};
+    uint64_t hash = entry->kind << 8 | entry->phase;
+    for (size_t i = 0; i < ST_COUNT(parts); i++)
+        hash = st_hash(st_log_text(log, parts[i]), strlen(st_log_text(log, parts[i])), hash + 1);
+    return hash;
+}
+
+static marks mark_step(const st_log *log, int64_t step)
+{
+    marks found = {0};
+    ST_EACH_ENTRY (entry, log)
+        if (st_entry_is_event(entry) && entry->step == step)
+            ST_ADD(found, ((mark){signature_of(log, entry), st_log_index(log, entry)}));
+    return found;
+}
+
+static bool is_anchor(const marks *a, size_t i, const marks *b, size_t j)
+{
+    for (size_t n = 0; n < ANCHOR; n++) {
+        if (i + n >= a->count || j + n >= b->count)
+            return n > 0;
+        if (a->items[i + n].signature != b->items[j + n].signature)
+            return false;
+    }
+    return true;
+}
+
+/* Skips as few events as possible, in both logs together. */
+static bool find_anchor(const marks *a, size_t *i, const marks *b, size_t *j)
+{
+    for (size_t total = 1; total <= FURTHEST_SKIP && *i + *j + total < a->count + b->count; total++) {
+        for (size_t skip = 0; skip <= total; skip++) {
+            if (is_anchor(a, *i + skip, b, *j + total - skip)) {
+                *i += skip;
+                *j += total - skip;
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static void align_step(const st_log *a_log, const st_log *b_log, int64_t step, size_t *a_twins, size_t *b_twins)
+{
+    marks a = mark_step(a_log, step);
+    marks b = mark_step(b_log, step);
+    for (size_t i = 0, j = 0; i < a.count && j < b.count; i++, j++) {
+        if (a.items[i].signature != b.items[j].signature && !find_anchor(&a, &i, &b, &j))
+            break;
+        a_twins[a.items[i].entry] = b.items[j].entry;
+        b_twins[b.items[j].entry] = a.items[i].entry;
+    }
+    free(a.items);
+    free(b.items);
+}
+
+void st_align_events(const st_log *a, const st_log *b, size_t *a_twins, size_t *b_twins)
+{
+    memset(a_twins, 0xff, a->entries.count * sizeof *a_twins);
+    memset(b_twins, 0xff, b->entries.count * sizeof *b_twins);
+    int64_t aligned = -1;
+    ST_EACH_ENTRY (entry, a) {
+        if (st_entry_is_event(entry) && entry->step != aligned) {
+            aligned = entry->step;
+            align_step(a, b, aligned, a_twins, b_twins);
+        }
+    }
+}
+
+/* Counts the points like `point` in its step, and finds the one at `wanted` among them. */
+static size_t count_alike(const st_log *in, const st_log *log, const st_entry *point, bool by_line, size_t wanted,
+                          const st_entry **found, size_t *position)
+{
+    size_t count = 0;
+    ST_EACH_ENTRY (entry, in) {
+        if (entry->step != point->step || entry->kind != point->kind || entry->flags & STEPTRACE_WARM_UP ||
+            (by_line && strcmp(st_log_text(in, entry->code), st_log_text(log, point->code)) != 0))
+            continue;
+        if (entry == point)
+            *position = count;
+        if (count++ == wanted)
+            *found = entry;
+    }
+    return count;
+}
+
+const st_entry *st_twin_point(const st_log *log, const st_entry *point, const st_log *other)
+{
+    /* By position where both runs have as many of the kind, and otherwise among those from the same line. */
+    for (int by_line = 0; by_line < 2; by_line++) {
+        const st_entry *twin = NULL;
+        size_t position = 0;
+        size_t count = count_alike(log, log, point, by_line, ST_NONE, &twin, &position);
+        if (count_alike(other, log, point, by_line, position, &twin, &position) == count || by_line)
+            return twin;
+    }
+    return NULL;
+}

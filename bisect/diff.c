@@ -1,0 +1,107 @@
+#include "bisect/diff.h"
+
+#include "bisect/divergence.h"
+#include "replay/surroundings.h"
+#include "store/cursor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static bool note_settings(st_verdict *verdict, st_trace *good, st_trace *bad, st_error *error)
+{
+    st_log launches[ST_SIDES] = {0};
+    bool read = st_read_steps(good, good->ranks.items, 0, 0, &launches[ST_GOOD], error) &&
+                st_read_steps(bad, bad->ranks.items, 0, 0, &launches[ST_BAD], error);
+    st_note_settings(&launches[ST_GOOD], good->store.shown, &launches[ST_BAD], bad->store.shown, &verdict->notes);
+    st_log_free(&launches[ST_GOOD]);
+    st_log_free(&launches[ST_BAD]);
+    return read;
+}
+
+static char *describe_parting(const st_parting *parting)
+{
+    bool is_loss = parting->role == STEPTRACE_LOSS;
+    return st_format("%s%s%s differs at %s: %s", is_loss ? "the " : st_role_name(parting->role), is_loss ? "" : " ",
+                     parting->name, st_point_name(parting->point), parting->description);
+}
+
+static void report_difference(st_verdict *verdict, const st_difference *difference, int64_t rank)
+{
+    for (size_t i = 0; i < difference->context.count; i++) {
+        const st_parting *parting = &difference->context.items[i];
+        char *text = describe_parting(parting);
+        st_verdict_note(verdict, st_format("From step %" PRId64 ", %s (%s:%d).", parting->place.step, text,
+                                           parting->source.file ? parting->source.file : "", parting->source.line));
+        free(text);
+    }
+    if (difference->event)
+        st_verdict_note(verdict, st_format("The first stored event that differs is %s.", difference->event));
+    const st_parting *first = &difference->first;
+    if (difference->count) {
+        verdict->symptom = (st_symptom){"divergence", first->place.step, rank, describe_parting(first), {0}};
+        verdict->conclusion = ST_FOUND;
+    }
+}
+
+static bool has_same_ranks(const st_trace *good, const st_trace *bad)
+{
+    for (size_t i = 0; i < bad->ranks.count; i++)
+        if (!st_trace_rank(good, bad->ranks.items[i].number))
+            return false;
+    return good->ranks.count == bad->ranks.count;
+}
+
+/* Leaves the earliest difference of any rank. */
+static bool compare_ranks(st_difference *earliest, int64_t *rank, st_trace *good, st_trace *bad, st_error *error)
+{
+    for (size_t i = 0; i < bad->ranks.count; i++) {
+        st_difference next;
+        bool read = st_difference_find(&next, good, bad, bad->ranks.items[i].number, error);
+        bool is_earlier = i == 0 || next.steps < earliest->steps || (next.count && !earliest->count);
+        st_difference_free(is_earlier ? earliest : &next);
+        *earliest = is_earlier ? next : *earliest;
+        *rank = is_earlier ? bad->ranks.items[i].number : *rank;
+        if (!read)
+            return false;
+    }
+    return true;
+}
+
+static void judge_agreement(st_verdict *verdict, st_outcome *outcomes, int64_t steps)
+{
+    st_outcome *good = &outcomes[ST_GOOD];
+    st_outcome *bad = &outcomes[ST_BAD];
+    if (bad->status == ST_FAILED && good->status != ST_FAILED) {
+        verdict->symptom = bad->symptom;
+        bad->symptom = (st_symptom){0};
+        verdict->conclusion = ST_FOUND;
+    } else if (steps == 0) {
+        st_verdict_give_up(verdict, st_format("the runs have no finished step in common"));
+    } else if (good->steps != bad->steps) {
+        st_verdict_give_up(verdict, st_format("the runs agree in their first %" PRId64 " steps, but the good one has %" PRId64
+                                              " and the bad one %" PRId64, steps, good->steps, bad->steps));
+    } else {
+        verdict->reason = st_format("inputs, losses and state agree bit for bit in all %" PRId64 " steps", steps);
+    }
+}
+
+bool st_diff(st_verdict *verdict, st_difference *difference, st_trace *good, st_trace *bad,
+                            bool *bad_failed, st_error *error)
+{
+    st_outcome outcomes[ST_SIDES] = {0};
+    bool read = st_outcome_read(&outcomes[ST_GOOD], good, error) && st_outcome_read(&outcomes[ST_BAD], bad, error);
+    *bad_failed = outcomes[ST_BAD].status == ST_FAILED;
+    int64_t rank = 0;
+    if (read && (!has_same_ranks(good, bad) || !bad->ranks.count)) {
+        st_verdict_give_up(verdict, st_format("the runs cannot be compared: %s has %zu ranks and %s has %zu",
+                                              good->store.shown, good->ranks.count, bad->store.shown, bad->ranks.count));
+    } else if (read) {
+        read = note_settings(verdict, good, bad, error) && compare_ranks(difference, &rank, good, bad, error);
+        report_difference(verdict, difference, rank);
+        if (!difference->count)
+            judge_agreement(verdict, outcomes, difference->steps);
+    }
+    st_outcome_free(&outcomes[ST_GOOD]);
+    st_outcome_free(&outcomes[ST_BAD]);
+    return read;
+}

@@ -1,0 +1,44 @@
+/* Following NaNs and infinities back through a replay's events to where they began. */
+#ifndef ST_NON_FINITE_H
+#define ST_NON_FINITE_H
+
+#include "bisect/flow.h"
+#include "bisect/history.h"
+#include "bisect/verdict.h"
+
+/* The first three are causes only where nothing else is. */
+typedef enum {
+    ST_CAUSE_NONE,
+    ST_CAUSE_MASK,      /* infinities that were asked for */
+    ST_CAUSE_UNWRITTEN, /* memory that nothing had written */
+    ST_CAUSE_OPERATOR,
+    ST_CAUSE_DATA,    /* it came in with a batch, or with a tensor that has held it from the start */
+    ST_CAUSE_UNSEEN,  /* memory changed without an operator */
+    ST_CAUSE_EARLIER, /* a named tensor held it before the replayed steps */
+    ST_CAUSE_UNKNOWN, /* a tensor that the records do not hold did */
+} st_cause_kind;
+
+typedef struct {
+    st_cause_kind kind;
+    const st_entry *entry; /* that wrote it, or else that first read it */
+    const st_value *value; /* that it wrote, or else the tensor's name if it has one */
+} st_cause;
+
+typedef struct {
+    st_flow flow;
+    const st_history *history; /* up to the first replayed step */
+    int64_t first_step;
+    st_cause *causes; /* by value, for writes */
+} st_taint;
+
+void st_taint_init(st_taint *taint, const st_log *log, const st_history *history, int64_t first_step);
+void st_taint_free(st_taint *taint);
+
+st_cause st_taint_cause(const st_taint *taint, const st_value *value);
+
+/* The cause of whatever non-finite number an exception was about, if any. `failed` may be NULL. */
+st_cause st_taint_cause_of_failure(const st_taint *taint, const st_entry *failed);
+
+st_finding st_describe_cause(const st_taint *taint, st_cause cause);
+
+#endif

@@ -1,0 +1,256 @@
+#include "bisect/outcome.h"
+
+#include "base/value.h"
+#include "bisect/history.h"
+#include "store/cursor.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char st_no_step_advice[] =
+    "No training step was seen: no torch.optim optimizer stepped in a Python that steptrace could join. If the loop "
+    "updates its weights itself, name them with steptrace.track(...) and call steptrace.step() after each update.";
+
+typedef struct {
+    st_rank_outcome *outcome;
+    st_history history;
+    double scale;
+    int64_t skipping_since;
+} scan;
+
+const char *st_status_name(st_status status)
+{
+    return (const char *[]){"running", "finished", "failed", "hung", "killed"}[status];
+}
+
+static void scan_loss(st_rank_outcome *outcome, const st_log *log, const st_entry *entry)
+{
+    ST_EACH_VALUE (value, log, entry) {
+        if (value->role != STEPTRACE_LOSS)
+            continue;
+        st_place here = {entry->step, entry->ordinal};
+        outcome->has_loss = value->flags & STEPTRACE_SAMPLED;
+        outcome->loss = value->sample;
+        if (!st_non_finite(&value->summary) && entry->micro_batch == 0)
+            outcome->lasting_loss.step = -1;
+        if (st_non_finite(&value->summary) && outcome->lasting_loss.step < 0)
+            outcome->lasting_loss = here;
+        if (st_non_finite(&value->summary) && outcome->bad_loss.step < 0)
+            outcome->bad_loss = here;
+    }
+}
+
+static void scan_scale(scan *self, const st_entry *entry, double scale)
+{
+    if (scale >= self->scale && scale > 0)
+        self->skipping_since = self->outcome->stuck_scaler = -1;
+    else if (self->skipping_since < 0)
+        self->skipping_since = entry->step;
+    /* Below 1, scaling cannot be why gradients overflow. A run's first skips are routine, though. */
+    if (self->skipping_since >= 0 && scale < 1 && self->outcome->stuck_scaler < 0)
+        self->outcome->stuck_scaler = self->skipping_since > 1 ? self->skipping_since : entry->step;
+    self->scale = scale;
+}
+
+static void scan_update(scan *self, const st_log *log, const st_entry *entry)
+{
+    st_rank_outcome *outcome = self->outcome;
+    const st_value *first = NULL;
+    st_place earliest = {-1, 0};
+    outcome->steps = entry->step + 1;
+    ST_EACH_VALUE (value, log, entry) {
+        if (value->role == STEPTRACE_SCALER && fnmatch("GradScaler._scale", st_log_text(log, value->name), 0) == 0)
+            scan_scale(self, entry, value->sample);
+        /* Buffers collect infinities in earnest, as masks and running extremes. */
+        bool counts = value->role == STEPTRACE_BUFFER ? value->summary.nans : st_non_finite(&value->summary);
+        const st_tensor_history *tensor = counts ? st_history_find(&self->history, log, value) : NULL;
+        if (tensor && tensor->since >= 0 && (!first || tensor->since < earliest.step)) {
+            first = value;
+            earliest = (st_place){tensor->since, tensor->ordinal};
+        }
+    }
+    if (earliest.step != outcome->bad_state.step) {
+        free(outcome->bad_tensor);
+        outcome->bad_tensor = first ? st_format("%s", st_log_text(log, first->name)) : NULL;
+    }
+    outcome->bad_state = earliest;
+}
+
+static void scan_entry(scan *self, const st_log *log, const st_entry *entry)
+{
+    st_rank_outcome *outcome = self->outcome;
+    if (entry->kind == STEPTRACE_UPDATE || entry->kind == STEPTRACE_SNAPSHOT)
+        st_history_add(&self->history, log, entry);
+    if (entry->kind == STEPTRACE_UPDATE)
+        scan_update(self, log, entry);
+    if (entry->kind == STEPTRACE_BACKWARD)
+        scan_loss(outcome, log, entry);
+    outcome->exited |= entry->kind == STEPTRACE_EXIT;
+    if (entry->kind == STEPTRACE_GAP && !outcome->gap)
+        outcome->gap = st_format("%s", st_log_text(log, entry->error));
+    if (entry->kind == STEPTRACE_FAILURE && !outcome->failure.kind) {
+        bool interrupted = strcmp(st_log_text(log, entry->name), "KeyboardInterrupt") == 0;
+        outcome->failure = (st_symptom){interrupted ? "killed" : "exception", entry->step, outcome->rank,
+                                        st_format("%s", st_log_text(log, entry->error)), st_source_of(log, entry)};
+        outcome->failed_at = entry->time;
+    }
+    if (entry->file && st_entry_is_point(entry)) {
+        st_source_free(&outcome->last_seen);
+        outcome->last_seen = st_source_of(log, entry);
+    }
+}
+
+static bool scan_rank(st_rank_outcome *outcome, st_trace *trace, const st_rank *rank, st_error *error)
+{
+    *outcome = (st_rank_outcome){
+        .rank = rank->number, .bad_state.step = -1, .bad_loss.step = -1, .lasting_loss.step = -1, .stuck_scaler = -1};
+    scan self = {.outcome = outcome, .skipping_since = -1};
+    st_cursor cursor;
+    st_cursor_open(&cursor, trace, rank, 0);
+    while (st_cursor_next(&cursor, error))
+        ST_EACH_ENTRY (entry, &cursor.log)
+            scan_entry(&self, &cursor.log, entry);
+    st_cursor_close(&cursor);
+    st_history_free(&self.history);
+    return !cursor.failed;
+}
+
+static int64_t first_anomaly(const st_rank_outcome *rank)
+{
+    const int64_t steps[] = {rank->bad_state.step, rank->bad_loss.step, rank->stuck_scaler};
+    int64_t first = INT64_MAX;
+    for (size_t i = 0; i < ST_COUNT(steps); i++)
+        first = steps[i] >= 0 && steps[i] < first ? steps[i] : first;
+    return first;
+}
+
+/* The others fail because of the first to fail. */
+static bool comes_before(const st_rank_outcome *a, const st_rank_outcome *b)
+{
+    if (a->failure.kind || b->failure.kind)
+        return a->failure.kind && (!b->failure.kind || a->failed_at < b->failed_at);
+    return first_anomaly(a) < first_anomaly(b);
+}
+
+static void set_symptom(st_outcome *outcome, const char *kind, int64_t step, const st_source *source, char *message)
+{
+    outcome->symptom = (st_symptom){kind, step, outcome->first ? outcome->first->rank : 0, message, {0}};
+    if (source && source->file)
+        outcome->symptom.source = (st_source){st_format("%s", source->file), st_format("%s", source->code), source->line};
+}
+
+static void judge_numbers(st_outcome *outcome, const st_rank_outcome *rank)
+{
+    if (rank->bad_state.step >= 0)
+        set_symptom(outcome, "non_finite", rank->bad_state.step, NULL, st_format("%s is not finite", rank->bad_tensor));
+    else if (rank->stuck_scaler >= 0)
+        set_symptom(outcome, "non_finite", rank->stuck_scaler, NULL, st_format("the loss scaler skips every update"));
+    else if (rank->bad_loss.step >= 0)
+        set_symptom(outcome, "non_finite", rank->bad_loss.step, NULL, st_format("the loss is not finite"));
+    if (outcome->status == ST_FINISHED && (rank->bad_state.step >= 0 || rank->stuck_scaler >= 0))
+        outcome->status = ST_FAILED;
+}
+
+static bool is_crash(int64_t signal)
+{
+    return signal == SIGSEGV || signal == SIGABRT || signal == SIGBUS || signal == SIGILL || signal == SIGFPE;
+}
+
+static void judge(st_outcome *outcome, const st_trace *trace)
+{
+    static const st_rank_outcome none = {.bad_state.step = -1, .bad_loss.step = -1, .stuck_scaler = -1};
+    const st_rank_outcome *rank = outcome->first ? outcome->first : &none;
+    int64_t status = st_trace_figure(&trace->end, "status", 0);
+    int64_t signal = st_trace_figure(&trace->end, "signal", 0);
+    if (!signal && status > 128 && status < 128 + NSIG && !rank->exited) /* as a wrapping shell reports it */
+        signal = status - 128;
+    outcome->status = trace->running ? ST_RUNNING : ST_FINISHED;
+    if (trace->stall.entries.count) {
+        outcome->status = ST_HUNG;
+        set_symptom(outcome, "hang", rank->steps, &rank->last_seen, st_format("the job made no progress"));
+    } else if (rank->failure.kind) {
+        outcome->status = strcmp(rank->failure.kind, "killed") == 0 ? ST_KILLED : ST_FAILED;
+        set_symptom(outcome, rank->failure.kind, rank->failure.step, &rank->failure.source,
+                    st_format("%s", rank->failure.message));
+    } else if (signal) {
+        outcome->status = is_crash(signal) ? ST_FAILED : ST_KILLED;
+        const char *name = sigabbrev_np((int)signal);
+        set_symptom(outcome, is_crash(signal) ? "crash" : "killed", rank->steps, &rank->last_seen,
+                    st_format("the job was ended by SIG%s", name ? name : "NAL"));
+    } else if (status) {
+        outcome->status = ST_FAILED;
+        set_symptom(outcome, "exit", rank->steps, NULL, st_format("the job exited with status %" PRId64, status));
+    } else if (!trace->running && !trace->end.entries.count && !rank->exited) {
+        outcome->status = ST_KILLED;
+        set_symptom(outcome, "killed", rank->steps, &rank->last_seen, st_format("the job and steptrace were killed"));
+    } else {
+        judge_numbers(outcome, rank);
+    }
+}
+
+static void add_notes(st_outcome *outcome, const st_trace *trace)
+{
+    for (size_t i = 0; i < outcome->ranks.count; i++) {
+        const st_rank_outcome *rank = &outcome->ranks.items[i];
+        if (rank->gap)
+            ST_ADD(outcome->notes, st_format("Rank %" PRId64 " has a gap: its recording stopped at step %" PRId64 ": %s.",
+                                             rank->rank, rank->steps, rank->gap));
+        else if (!rank->exited && outcome->status == ST_FINISHED)
+            ST_ADD(outcome->notes, st_format("Rank %" PRId64 " may have a gap: its records end at step %" PRId64
+                                             " without its exit.", rank->rank, rank->steps));
+    }
+    if (trace->attempts > 1 && trace->ranks.count)
+        ST_ADD(outcome->notes, st_format("The command started PyTorch %zu times; this is attempt %" PRId64 ".",
+                                         trace->attempts, trace->ranks.items[0].attempt));
+    if (outcome->steps == 0 && outcome->status == ST_FINISHED && !(outcome->first && outcome->first->gap))
+        ST_ADD(outcome->notes, st_format("%s", st_no_step_advice));
+}
+
+/* Lost records at the end would otherwise look like a shorter run. */
+static bool check_records_present(const st_trace *trace, st_error *error)
+{
+    st_strings missing = {0};
+    st_trace_find_missing(trace, &missing);
+    bool present = true;
+    for (size_t i = 0; present && i < missing.count; i++)
+        present = fnmatch("*/snapshot-*.h5 is missing", missing.items[i], 0) == 0 ||
+                  st_fail_damaged(error, "%s", missing.items[i]);
+    st_strings_free(&missing);
+    return present;
+}
+
+bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error)
+{
+    *outcome = (st_outcome){0};
+    if (!check_records_present(trace, error))
+        return false;
+    st_need(ST_RESERVE(outcome->ranks, trace->ranks.count));
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        st_rank_outcome *rank = &outcome->ranks.items[outcome->ranks.count++];
+        if (!scan_rank(rank, trace, &trace->ranks.items[i], error))
+            return false;
+        outcome->steps = i == 0 || rank->steps < outcome->steps ? rank->steps : outcome->steps;
+        if (!outcome->first || comes_before(rank, outcome->first))
+            outcome->first = rank;
+    }
+    judge(outcome, trace);
+    add_notes(outcome, trace);
+    return true;
+}
+
+void st_outcome_free(st_outcome *outcome)
+{
+    for (size_t i = 0; i < outcome->ranks.count; i++) {
+        st_rank_outcome *rank = &outcome->ranks.items[i];
+        st_symptom_free(&rank->failure);
+        st_source_free(&rank->last_seen);
+        free(rank->gap);
+        free(rank->bad_tensor);
+    }
+    free(outcome->ranks.items);
+    st_symptom_free(&outcome->symptom);
+    st_strings_free(&outcome->notes);
+}

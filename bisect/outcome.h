@@ -1,0 +1,49 @@
+/* How a run went, from its records alone. */
+#ifndef ST_OUTCOME_H
+#define ST_OUTCOME_H
+
+#include "bisect/verdict.h"
+
+typedef enum { ST_RUNNING, ST_FINISHED, ST_FAILED, ST_HUNG, ST_KILLED } st_status;
+
+/* A point of the recording; `step` is -1 for none. */
+typedef struct {
+    int64_t step;
+    int32_t ordinal;
+} st_place;
+
+typedef struct {
+    int64_t rank, steps;
+    st_symptom failure; /* an exception that nothing caught */
+    int64_t failed_at;
+    char *gap; /* why the recording stopped */
+    bool exited;
+    st_source last_seen;
+
+    st_place bad_state;      /* where the state went non-finite and stayed so */
+    char *bad_tensor;        /* the first to do so */
+    st_place bad_loss;       /* the first non-finite loss */
+    st_place lasting_loss;   /* the first of those with which the run ends */
+    int64_t stuck_scaler;    /* the first of the skipped updates that took the scale below 1, or -1 */
+    double loss;             /* the last */
+    bool has_loss;
+} st_rank_outcome;
+
+typedef struct {
+    st_status status;
+    int64_t steps; /* that every rank finished */
+    st_symptom symptom;
+    ST_ARRAY(st_rank_outcome) ranks;
+    const st_rank_outcome *first; /* the rank with the symptom, or else the lowest; NULL without ranks */
+    st_strings notes;
+} st_outcome;
+
+/* Free the outcome even if this fails. */
+bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error);
+void st_outcome_free(st_outcome *outcome);
+
+const char *st_status_name(st_status status);
+
+extern const char st_no_step_advice[];
+
+#endif

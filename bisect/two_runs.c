@@ -1,0 +1,230 @@
+/* Finds where two runs part, and why. */
+#include "base/value.h"
+#include "bisect/align.h"
+#include "bisect/diff.h"
+#include "bisect/divergence.h"
+#include "bisect/search.h"
+#include "store/cursor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_MOVES = 4 };
+
+typedef struct {
+    st_verdict *verdict;
+    const st_difference *difference;
+    st_window windows[ST_SIDES];
+    st_divergence divergence;
+    st_entry seen_at; /* the point where the runs were first seen to differ */
+} search;
+
+/* A value of the records whose difference may explain a later one. */
+typedef struct {
+    uint16_t role;
+    char *name;
+} suspect;
+
+static bool show(search *self, int64_t step, st_error *error)
+{
+    st_divergence_free(&self->divergence);
+    for (int side = 0; side < ST_SIDES; side++)
+        if (!st_window_show(&self->windows[side], step, 1, self->verdict, error))
+            return false;
+    st_divergence_init(&self->divergence, &self->windows[ST_GOOD].replay.log, &self->windows[ST_BAD].replay.log);
+    return true;
+}
+
+static const st_entry *point_at(const search *self, st_place place)
+{
+    return st_find_point(&self->windows[ST_BAD].replay.log, place.step, place.ordinal);
+}
+
+static void give_up(search *self, char *reason)
+{
+    const st_parting *first = &self->difference->first;
+    const char *kind = first->role == STEPTRACE_INPUT ? "input" : first->point == STEPTRACE_SNAPSHOT ? "state" : "compute";
+    st_finding finding = st_finding_in_step(kind, first->place.step, st_format("%s; no operator is accused", reason));
+    finding.tensor = st_format("%s", first->name);
+    st_verdict_insert(self->verdict, 0, finding);
+    st_verdict_give_up(self->verdict, reason);
+}
+
+/* True if the replays' fidelity settles the verdict. */
+static bool settle(search *self)
+{
+    st_verdict *verdict = self->verdict;
+    for (int side = ST_SIDES; side-- > 0;) {
+        const st_replay *replay = &self->windows[side].replay;
+        if (replay->fidelity != ST_DIVERGED)
+            continue;
+        verdict->reproduction = ST_NOT_REPRODUCED;
+        give_up(self, st_format("the difference at step %" PRId64 " was not reproduced: in the replay of %s, %s",
+                                verdict->symptom.step, self->windows[side].trace->store.shown, replay->comparison.difference));
+        return true;
+    }
+    verdict->reproduction = ST_REPRODUCED;
+    const st_replay *varies = &self->windows[self->windows[ST_BAD].replay.varying ? ST_BAD : ST_GOOD].replay;
+    if (!varies->varying)
+        return false;
+    st_finding finding = st_finding_at("nondeterministic", &varies->log, varies->varying,
+                                       st_format("gives different results in two replays of one step"));
+    st_verdict_insert(verdict, 0, finding);
+    if (st_within_spread(self->difference->distance, varies->spread))
+        st_verdict_note(verdict, st_format("The runs first differ by about as much as two replays do. Any later cause is "
+                                           "hidden until this operator is made deterministic: try record --deterministic."));
+    else
+        st_verdict_give_up(verdict, st_format("the job is not deterministic, and the runs differ by more than that explains"));
+    return true;
+}
+
+static bool has_advanced(const st_log *log, const char *generator)
+{
+    const st_value *first = NULL;
+    ST_EACH_ENTRY (entry, log) {
+        const st_value *state = st_entry_is_point(entry) ? st_value_find(log, entry, STEPTRACE_RNG, generator) : NULL;
+        first = first ? first : state;
+        if (state && !st_digest_equal(state->summary.digest, first->summary.digest))
+            return true;
+    }
+    return false;
+}
+
+static bool could_explain(const st_log *log, const st_value *value, st_origin origin)
+{
+    bool in_update = origin.entry->phase == STEPTRACE_PHASE_UPDATE;
+    if (value->role == STEPTRACE_HYPERPARAMETER)
+        return in_update && origin.kind != ST_ORIGIN_OUTSIDE;
+    if (value->role == STEPTRACE_MODE)
+        return origin.kind != ST_ORIGIN_OUTSIDE && (origin.entry->module || in_update);
+    /* The draws of torch's own generators are events, unless a data loader made them. */
+    const char *name = st_log_text(log, value->name);
+    return value->role == STEPTRACE_RNG && !in_update && has_advanced(log, name) &&
+           (origin.kind == ST_ORIGIN_OUTSIDE || strncmp(name, "torch", 5) != 0);
+}
+
+/* Host state that differs at the last point that holds it, up to where the runs were seen to differ. */
+static suspect find_host_suspect(const search *self, st_origin origin, const st_entry *seen_at)
+{
+    const st_log *good = &self->windows[ST_GOOD].replay.log;
+    const st_log *bad = &self->windows[ST_BAD].replay.log;
+    for (const st_entry *point = seen_at + 1; point > bad->entries.items && point[-1].step == seen_at->step;) {
+        const st_entry *twin = st_entry_is_point(--point) ? st_twin_point(bad, point, good) : NULL;
+        for (size_t i = 0; twin && i < point->value_count; i++) {
+            const st_value *value = &bad->values.items[point->first_value + i];
+            const st_value *other = could_explain(bad, value, origin) ? st_value_twin(good, twin, bad, value, i) : NULL;
+            if (other && !st_value_same(good, other, bad, value))
+                return (suspect){value->role, st_format("%s", st_log_text(bad, value->name))};
+        }
+        if (twin && point->kind == STEPTRACE_CALL)
+            break;
+    }
+    return (suspect){0};
+}
+
+static suspect find_suspect(const search *self, st_origin origin, const st_entry *seen_at)
+{
+    const st_flow *flow = &self->divergence.sides[origin.side].flow;
+    const st_value *name = origin.kind == ST_ORIGIN_OUTSIDE ? st_flow_name(flow, origin.value, false) : NULL;
+    if (name && (name->role < STEPTRACE_VARIABLE || name->flags & STEPTRACE_LONG_LIVED))
+        return (suspect){name->role, st_format("%s", st_log_text(flow->log, name->name))};
+    bool is_final = origin.kind == ST_ORIGIN_COMPUTED || origin.kind == ST_ORIGIN_GENERATOR ||
+                    origin.kind == ST_ORIGIN_UNSEEN || origin.entry->kind == STEPTRACE_HOST;
+    return is_final ? (suspect){0} : find_host_suspect(self, origin, seen_at);
+}
+
+static bool is_before(st_origin a, st_origin b)
+{
+    return a.entry->step < b.entry->step || a.position <= b.position;
+}
+
+/* Goes to where a suspect parted. `origin` becomes its origin if that is no later than the one it had. */
+static bool pursue(search *self, suspect who, st_origin *origin, const st_entry **point, st_error *error)
+{
+    st_place parted;
+    int64_t shown = self->windows[ST_BAD].request.last;
+    if (!st_find_parting(&parted, self->windows[ST_GOOD].trace, self->windows[ST_BAD].trace, who.role, who.name, shown, error))
+        return false;
+    bool moves = parted.step >= 0 && parted.step < shown;
+    st_origin before = *origin;
+    *origin = (st_origin){0};
+    if (parted.step < 0 || (moves && !show(self, parted.step, error)))
+        return parted.step < 0;
+    const st_replay *replays[] = {&self->windows[ST_GOOD].replay, &self->windows[ST_BAD].replay};
+    *point = point_at(self, parted);
+    if (!*point || replays[ST_GOOD]->fidelity != ST_EXACT || replays[ST_BAD]->fidelity != ST_EXACT)
+        return true;
+    if ((*point)->kind == STEPTRACE_ORIGIN) /* what matters is whether it was seeded afterwards */
+        *point = st_find_entry(&replays[ST_BAD]->log, 0, STEPTRACE_CALL);
+    st_origin found = *point ? st_divergence_trace(&self->divergence, *point, who.role, who.name) : (st_origin){0};
+    bool adds_nothing = found.kind == ST_ORIGIN_OUTSIDE && (before.kind == ST_ORIGIN_OUTSIDE) && who.role != STEPTRACE_RNG;
+    if (found.kind && !adds_nothing && (moves || is_before(found, before)))
+        *origin = found;
+    return true;
+}
+
+static bool repeats(const st_verdict *verdict, const st_finding *finding)
+{
+    const st_finding *first = verdict->findings.items;
+    return verdict->findings.count && first->step == finding->step && strcmp(first->summary, finding->summary) == 0;
+}
+
+static bool explain(search *self, st_error *error)
+{
+    st_verdict *verdict = self->verdict;
+    st_place place = self->difference->first.place;
+    if (!show(self, place.step, error))
+        return false;
+    verdict->conclusion = ST_FOUND;
+    if (settle(self))
+        return true;
+    const st_entry *point = point_at(self, place);
+    st_origin origin = point ? st_divergence_trace(&self->divergence, point, 0, NULL) : (st_origin){0};
+    if (!origin.kind) {
+        verdict->reproduction = ST_NOT_REPRODUCED;
+        give_up(self, st_format("the difference at step %" PRId64 " was not reproduced while operators were observed", place.step));
+        return true;
+    }
+    self->seen_at = *point;
+    for (int moves = 0; origin.kind && moves < MOST_MOVES; moves++) {
+        st_finding finding = st_describe_origin(&self->divergence, origin, &self->seen_at);
+        if (repeats(verdict, &finding)) {
+            st_finding_free(&finding);
+            break;
+        }
+        st_verdict_insert(verdict, 0, finding);
+        suspect who = find_suspect(self, origin, point);
+        bool ran = !who.name || pursue(self, who, &origin, &point, error);
+        free(who.name);
+        if (!ran || !who.name)
+            return ran;
+    }
+    return true;
+}
+
+bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_replay_options *options, st_error *error)
+{
+    st_difference difference = {0};
+    bool bad_failed;
+    bool done = st_diff(verdict, &difference, good, bad, &bad_failed, error);
+    if (done && !difference.count && bad_failed) {
+        st_verdict_free(verdict);
+        *verdict = (st_verdict){0};
+        st_verdict_note(verdict, st_format("The runs agree for as long as both go on, so the bad one was examined alone."));
+        done = st_bisect_one(verdict, bad, options, error);
+    } else if (done && difference.count && bad->ranks.count > 1) {
+        st_verdict_give_up(verdict, st_format("this version finds causes in jobs of one rank only"));
+    } else if (done && difference.count) {
+        st_request request = {.options = *options, .host_events = true};
+        search self = {verdict, &difference, .windows = {{.trace = good, .request = request}, {.trace = bad, .request = request}}};
+        done = explain(&self, error);
+        if (done)
+            st_suggest_replay(verdict, bad, verdict->findings.items[0].step);
+        st_divergence_free(&self.divergence);
+        st_replay_free(&self.windows[ST_GOOD].replay);
+        st_replay_free(&self.windows[ST_BAD].replay);
+    }
+    st_difference_free(&difference);
+    return done;
+}

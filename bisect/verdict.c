@@ -1,0 +1,127 @@
+#include "bisect/verdict.h"
+
+#include "base/value.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static char *copy(const st_log *log, st_string string)
+{
+    return st_format("%s", st_log_text(log, string));
+}
+
+st_source st_source_of(const st_log *log, const st_entry *entry)
+{
+    return entry->file ? (st_source){copy(log, entry->file), copy(log, entry->code), entry->line} : (st_source){0};
+}
+
+void st_source_free(st_source *source)
+{
+    free(source->file);
+    free(source->code);
+    *source = (st_source){0};
+}
+
+void st_symptom_free(st_symptom *symptom)
+{
+    free(symptom->message);
+    st_source_free(&symptom->source);
+    *symptom = (st_symptom){0};
+}
+
+st_finding st_finding_in_step(const char *kind, int64_t step, char *summary)
+{
+    return (st_finding){.kind = kind, .step = step, .micro_batch = -1, .event = -1, .events = -1, .summary = summary};
+}
+
+static void find_counter(st_finding *finding, const st_log *log, const st_entry *top)
+{
+    ST_EACH_VALUE (value, log, top) {
+        char *count = value->role == STEPTRACE_COUNTER && !finding->counter ? st_value_bytes(log, value) : NULL;
+        if (count)
+            finding->counter = st_format("%s = %s", st_log_text(log, value->name), count);
+        free(count);
+    }
+}
+
+st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *entry, char *summary)
+{
+    static const char *const phases[] = {"forward", "backward", "update", "data"};
+    st_finding finding = st_finding_in_step(kind, entry->step, summary);
+    finding.micro_batch = entry->micro_batch;
+    finding.phase = entry->phase < ST_COUNT(phases) && entry->kind != STEPTRACE_FAILURE ? phases[entry->phase] : NULL;
+    finding.source = st_source_of(log, entry);
+    int64_t before = 0;
+    int64_t events = 0;
+    ST_EACH_ENTRY (other, log) {
+        if (other->step != entry->step)
+            continue;
+        events += other->kind == STEPTRACE_OPERATOR;
+        before += other->kind == STEPTRACE_OPERATOR && other < entry;
+        if (other->kind == STEPTRACE_TOP)
+            find_counter(&finding, log, other);
+    }
+    if (entry->kind == STEPTRACE_OPERATOR) {
+        finding.op = copy(log, entry->name);
+        finding.module = copy(log, entry->module);
+        finding.event = before;
+        finding.events = events;
+    }
+    return finding;
+}
+
+void st_finding_free(st_finding *finding)
+{
+    free(finding->op);
+    free(finding->tensor);
+    free(finding->module);
+    free(finding->counter);
+    free(finding->summary);
+    st_source_free(&finding->source);
+    st_strings_free(&finding->details);
+    *finding = (st_finding){0};
+}
+
+void st_verdict_note(st_verdict *verdict, char *note)
+{
+    for (size_t i = 0; i < verdict->notes.count; i++) {
+        if (strcmp(verdict->notes.items[i], note) == 0) {
+            free(note);
+            return;
+        }
+    }
+    ST_ADD(verdict->notes, note);
+}
+
+void st_verdict_give_up(st_verdict *verdict, char *reason)
+{
+    free(verdict->reason);
+    verdict->reason = reason;
+    verdict->conclusion = ST_INCONCLUSIVE;
+}
+
+void st_verdict_insert(st_verdict *verdict, size_t position, st_finding finding)
+{
+    finding.rank = verdict->symptom.rank;
+    st_need(ST_RESERVE(verdict->findings, 1));
+    st_finding *at = verdict->findings.items + position;
+    memmove(at + 1, at, (verdict->findings.count++ - position) * sizeof *at);
+    *at = finding;
+}
+
+void st_verdict_free(st_verdict *verdict)
+{
+    for (size_t i = 0; i < verdict->findings.count; i++)
+        st_finding_free(&verdict->findings.items[i]);
+    free(verdict->findings.items);
+    free(verdict->reason);
+    free(verdict->next);
+    free(verdict->varying);
+    st_symptom_free(&verdict->symptom);
+    st_strings_free(&verdict->notes);
+}
+
+char *st_describe_event(const st_log *log, const st_entry *entry)
+{
+    return st_format("%s at %s:%d", st_log_text(log, entry->name), st_log_text(log, entry->file), entry->line);
+}

@@ -1,0 +1,63 @@
+/* What a bisection concludes. Every string is owned, and NULL where it is not known. */
+#ifndef ST_VERDICT_H
+#define ST_VERDICT_H
+
+#include "replay/replay.h"
+
+typedef struct {
+    char *file, *code;
+    int line;
+} st_source;
+
+typedef struct {
+    const char *kind; /* NULL if nothing went wrong */
+    int64_t step, rank;
+    char *message;
+    st_source source;
+} st_symptom;
+
+typedef struct {
+    const char *kind, *phase;
+    int64_t step, rank;
+    int64_t micro_batch, event, events; /* -1 where they do not apply; events count from 0 in their step */
+    char *op, *tensor, *module, *counter, *summary;
+    st_source source;
+    st_strings details;
+} st_finding;
+
+typedef enum { ST_CLEAN, ST_FOUND, ST_INCONCLUSIVE } st_conclusion;
+
+typedef struct {
+    st_conclusion conclusion;
+    char *reason; /* for a verdict other than found */
+    char *next;
+    st_symptom symptom;
+    ST_ARRAY(st_finding) findings; /* likeliest cause first; candidates if the verdict is inconclusive */
+    st_strings notes;
+
+    int64_t trials, steps_run; /* the latter of the last replay */
+    st_fidelity fidelity;      /* the worst of all */
+    st_reproduction reproduction;
+    char *varying;
+} st_verdict;
+
+st_source st_source_of(const st_log *log, const st_entry *entry);
+void st_source_free(st_source *source);
+void st_symptom_free(st_symptom *symptom);
+
+/* A finding at an entry, which names an operator only if the entry is one. It takes `summary` over. */
+st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *entry, char *summary);
+st_finding st_finding_in_step(const char *kind, int64_t step, char *summary);
+void st_finding_free(st_finding *finding);
+
+/* Both take their argument over. A note that is already there is dropped. */
+void st_verdict_note(st_verdict *verdict, char *note);
+void st_verdict_give_up(st_verdict *verdict, char *reason);
+
+void st_verdict_insert(st_verdict *verdict, size_t position, st_finding finding);
+void st_verdict_free(st_verdict *verdict);
+
+/* "aten.mul at train.py:28" */
+char *st_describe_event(const st_log *log, const st_entry *entry);
+
+#endif

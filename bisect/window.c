@@ -1,0 +1,35 @@
+#include "base/text.h"
+#include "bisect/search.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+bool st_window_show(st_window *window, int64_t last, int64_t depth, st_verdict *verdict, st_error *error)
+{
+    int64_t first = last > depth ? last - depth : 0;
+    if (window->has_run && window->request.first == first && window->request.last == last)
+        return true;
+    st_replay *replay = &window->replay;
+    st_replay_free(replay);
+    window->request.first = first;
+    window->request.last = last;
+    window->has_run = st_replay_run(replay, window->trace, &window->request, error);
+    if (!window->has_run)
+        return false;
+    verdict->trials += replay->trials;
+    verdict->steps_run = replay->steps_run;
+    verdict->fidelity = replay->fidelity > verdict->fidelity ? replay->fidelity : verdict->fidelity;
+    if (replay->varying && !verdict->varying)
+        verdict->varying = st_describe_event(&replay->log, replay->varying);
+    for (size_t i = 0; i < replay->notes.count; i++)
+        st_verdict_note(verdict, st_format("%s", replay->notes.items[i]));
+    return true;
+}
+
+void st_suggest_replay(st_verdict *verdict, const st_trace *trace, int64_t step)
+{
+    char *path = st_quote((const char *[]){trace->store.shown, NULL});
+    free(verdict->next);
+    verdict->next = st_format("steptrace replay %s --step %" PRId64 " --verbose", path, step);
+    free(path);
+}

@@ -1,0 +1,215 @@
+#include "capture/library/session.h"
+
+#include "base/files.h"
+#include "base/steps.h"
+#include "capture/library/launch.h"
+#include "capture/library/plan.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+st_session st_the_session = {
+    .lock = PTHREAD_MUTEX_INITIALIZER,
+    .spool = {.directory = -1, .file = -1},
+    .link.socket = -1,
+    .snapshot_step = -1,
+    .first_anomaly = -1,
+    .expected = -1,
+};
+
+static st_session *const session = &st_the_session;
+
+st_guard st_session_lock(void)
+{
+    st_guard guard = {errno};
+    pthread_mutex_lock(&session->lock);
+    return guard;
+}
+
+void st_session_unlock(const st_guard *guard)
+{
+    pthread_mutex_unlock(&session->lock);
+    errno = guard->saved_errno;
+}
+
+void st_session_warn(enum st_warning warning, const char *format, ...)
+{
+    static unsigned given;
+    if (given & 1U << warning)
+        return;
+    given |= 1U << warning;
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    dprintf(STDERR_FILENO, "steptrace: %s\n", text);
+}
+
+static void stop(const char *reason)
+{
+    st_session_warn(ST_WARN_STOPPED, "recording stopped at step %" PRId64 ": %s. The job goes on.",
+                    session->step, reason);
+    st_log gap = {0};
+    st_entry entry = {.kind = STEPTRACE_GAP, .step = session->step, .time = st_wall_time()};
+    entry.error = st_log_intern(&gap, reason);
+    st_log_add_entry(&gap, entry);
+    /* In a file of its own, since the present one may end in half a frame. */
+    if (session->spool.directory < 0 || st_spool_start_file(&session->spool, session->step))
+        st_spool_append(&session->spool, &gap);
+    st_log_free(&gap);
+    if (session->mode == STEPTRACE_REPLAY)
+        _exit(125); /* it would otherwise train on to the job's end */
+    fchmod(session->spool.file, 0400); /* tells the recorder that this silence is no hang */
+    session->mode = STEPTRACE_OFF;
+}
+
+static void stop_for_errno(const char *action)
+{
+    char reason[256];
+    snprintf(reason, sizeof reason, "cannot %s (%s)", action, strerror(errno));
+    stop(reason);
+}
+
+void steptrace_stop(const char *reason)
+{
+    ST_LOCKED;
+    if (session->mode != STEPTRACE_OFF)
+        stop(reason);
+}
+
+static void start_next_file(void)
+{
+    if (st_spool_start_file(&session->spool, session->step))
+        st_link_send(&session->link, (st_message){.kind = ST_SPOOL_CLOSED}, -1);
+    else
+        stop_for_errno("add a file to the trace");
+}
+
+void st_session_append(const st_log *log)
+{
+    if (session->mode == STEPTRACE_OFF)
+        return;
+    if (!st_spool_append(&session->spool, log))
+        stop_for_errno("write to the trace");
+    else if (log->entries.items[0].kind != STEPTRACE_UPDATE && st_spool_is_full(&session->spool, false))
+        start_next_file();
+}
+
+void st_session_end_step(void)
+{
+    int64_t now = st_steady_time();
+    st_cadence_note_step(&session->cadence, session->step, (double)(now - session->step_began) / ST_SECOND);
+    session->step_began = now;
+    session->step++;
+    session->points = session->events = 0;
+    if (session->mode == STEPTRACE_RECORD && st_spool_is_full(&session->spool, true))
+        start_next_file();
+}
+
+int steptrace_mode(void)
+{
+    if (getenv(ST_ENV_OWNER))
+        return session->mode;
+    if (getenv(ST_ENV_PLAN) && getenv(ST_ENV_LOG))
+        return STEPTRACE_REPLAY;
+    return getenv(ST_ENV_TRACE) && getenv(ST_ENV_RUN) ? STEPTRACE_RECORD : STEPTRACE_OFF;
+}
+
+/* A forked worker must not log, nor keep the rank's lock and socket open after the rank is dead. */
+static void leave_in_child(void)
+{
+    session->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    session->mode = STEPTRACE_OFF;
+    st_spool_close(&session->spool);
+    st_link_close(&session->link);
+}
+
+static int64_t own_rank(void)
+{
+    int64_t rank = st_environment_count("RANK", -1);
+    const char *others[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
+    for (size_t i = 0; rank < 0 && i < ST_COUNT(others); i++)
+        rank = st_environment_count(others[i], -1);
+    return rank < 0 ? 0 : rank;
+}
+
+static void start_recording(const char *const *argv, const char *directory)
+{
+    session->mode = STEPTRACE_RECORD;
+    session->cadence.every = st_environment_count(ST_ENV_SNAPSHOT_EVERY, 0);
+    session->record_budget = (uint64_t)st_environment_count(ST_ENV_RECORD_BYTES, INT64_MAX);
+    int64_t rank = own_rank();
+    if (!st_spool_claim(&session->spool, getenv(ST_ENV_TRACE), rank)) {
+        stop_for_errno("write to the trace");
+        return;
+    }
+    st_link_open(&session->link, getenv(ST_ENV_RUN), session->spool.attempt, rank);
+    st_log launch = {0};
+    st_describe_launch(&launch, argv, directory);
+    st_session_append(&launch);
+    st_log_free(&launch);
+}
+
+static void start_replay(void)
+{
+    /* The first process to get here is the rank. */
+    if (!st_spool_open_single(&session->spool, getenv(ST_ENV_LOG)))
+        return;
+    session->mode = STEPTRACE_REPLAY;
+    int (*isolated)(void) = NULL;
+    *(void **)&isolated = dlsym(RTLD_DEFAULT, "steptrace_isolated");
+    st_error error = {0};
+    if (!isolated || !isolated())
+        stop("this process is not isolated from your files, so it may not run");
+    else if (!st_plan_load(session, &error))
+        stop(error.text);
+}
+
+int steptrace_attach(const char *const *argv, const char *directory)
+{
+    ST_LOCKED;
+    int mode = steptrace_mode();
+    if (mode == STEPTRACE_OFF || getenv(ST_ENV_OWNER))
+        return mode;
+    setenv(ST_ENV_OWNER, "1", 1);
+    pthread_atfork(NULL, NULL, leave_in_child);
+    const char *event_steps = getenv(ST_ENV_EVENTS);
+    session->event_steps = event_steps ? strdup(event_steps) : NULL;
+    session->step_began = st_steady_time();
+    if (mode == STEPTRACE_RECORD)
+        start_recording(argv, directory);
+    else
+        start_replay();
+    return session->mode;
+}
+
+int64_t steptrace_step(void)
+{
+    ST_LOCKED;
+    return session->step;
+}
+
+uint32_t steptrace_wanted(void)
+{
+    ST_LOCKED;
+    if (session->mode == STEPTRACE_OFF)
+        return 0;
+    uint32_t wishes = STEPTRACE_WANT_POINTS;
+    if (session->event_steps && st_steps_contain(session->event_steps, session->step))
+        wishes |= STEPTRACE_WANT_EVENTS;
+    if (session->mode == STEPTRACE_REPLAY)
+        return st_plan_wishes(session, wishes);
+    if (session->snapshot_step != session->step && st_cadence_is_due(&session->cadence, session->step))
+        wishes |= STEPTRACE_WANT_SNAPSHOT;
+    return wishes;
+}
+
+void steptrace_use_threads(void (*parallel)(void (*)(void *), void *, unsigned, unsigned), unsigned count)
+{
+    st_digest_use_threads(parallel, count);
+}

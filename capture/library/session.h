@@ -1,0 +1,54 @@
+/* The library's state in one rank. */
+#ifndef ST_SESSION_H
+#define ST_SESSION_H
+
+#include "capture/library/cadence.h"
+#include "capture/library/slots.h"
+#include "capture/library/spool.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+typedef struct {
+    pthread_mutex_t lock; /* guards all the rest but `mode` */
+    atomic_int mode;      /* STEPTRACE_OFF before attaching and after stopping */
+    int64_t step, step_began;
+    int32_t points, events; /* in this step */
+    char *event_steps;
+    st_spool spool;
+
+    /* Recording. */
+    st_link link;
+    st_cadence cadence;
+    int64_t snapshot_step, first_anomaly;
+    uint64_t record_budget, non_finite_state;
+
+    /* Replay. */
+    st_log plan;
+    size_t cursor;
+    int64_t last_step;
+    int32_t expected; /* the ordinal of the point that steptrace_expect found last, or -1 */
+    bool following;   /* the job is at the plan's cursor */
+    bool may_jump, jumped, host_events;
+} st_session;
+
+extern st_session st_the_session;
+
+typedef struct {
+    int saved_errno;
+} st_guard;
+
+st_guard st_session_lock(void);
+void st_session_unlock(const st_guard *guard);
+
+/* Holds the lock and keeps errno until the end of the enclosing block. */
+#define ST_LOCKED st_guard guard __attribute__((cleanup(st_session_unlock))) = st_session_lock()
+
+/* The rest need the lock. Each warning is printed once. */
+enum st_warning { ST_WARN_STOPPED, ST_WARN_RECORDER, ST_WARN_MEMORY, ST_WARN_BUDGET };
+void st_session_warn(enum st_warning warning, const char *format, ...) ST_PRINTF(2);
+void st_session_append(const st_log *log);
+void st_session_end_step(void);
+
+#endif

@@ -1,0 +1,105 @@
+#include "capture/library/spool.h"
+
+#include "base/files.h"
+#include "base/frame.h"
+#include "base/layout.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { FULL_BETWEEN_STEPS = 8 << 20, FULL_WITHIN_A_STEP = 256 << 20, OLD_SECONDS = 600 };
+
+static const int new_file = O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC;
+
+bool st_spool_claim(st_spool *spool, const char *trace, int64_t rank)
+{
+    st_path path;
+    for (spool->attempt = 0;; spool->attempt++) {
+        if (!st_path_set(path, "%s/" ST_ATTEMPT_DIRECTORY, trace, spool->attempt) ||
+            (mkdir(path, 0700) != 0 && errno != EEXIST) ||
+            !st_path_set(path, "%s/" ST_RANK_DIRECTORY, trace, spool->attempt, rank))
+            return false;
+        if (mkdir(path, 0700) == 0)
+            break;
+        if (errno != EEXIST)
+            return false;
+    }
+    spool->directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (spool->directory < 0)
+        return false;
+    flock(spool->directory, LOCK_SH | LOCK_NB);
+    return st_spool_start_file(spool, 0);
+}
+
+bool st_spool_open_single(st_spool *spool, const char *path)
+{
+    spool->file = open(path, new_file, 0600);
+    return spool->file >= 0;
+}
+
+bool st_spool_start_file(st_spool *spool, int64_t step)
+{
+    st_path name;
+    st_path_set(name, ST_SEGMENT_FILE, spool->sequence, step, "spool");
+    int file = openat(spool->directory, name, new_file, 0600);
+    if (file < 0)
+        return false;
+    if (spool->file >= 0)
+        close(spool->file);
+    spool->file = file;
+    spool->sequence++;
+    spool->size = 0;
+    spool->opened_at = st_steady_time();
+    st_map_free(&spool->stored);
+    return true;
+}
+
+bool st_within_file_limit(uint64_t size)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur)
+        return true;
+    errno = EFBIG;
+    return false;
+}
+
+bool st_spool_append(st_spool *spool, const st_log *log)
+{
+    size_t size = st_frame_size(log);
+    if (!st_within_file_limit(spool->size + size) || !st_frame_write(spool->file, log))
+        return false;
+    spool->size += size;
+    spool->total_size += size;
+    for (size_t i = 0; i < log->blobs.count; i++)
+        st_map_set(&spool->stored, log->blobs.items[i].digest.low, 0);
+    return true;
+}
+
+bool st_spool_is_full(const st_spool *spool, bool between_steps)
+{
+    if (spool->directory < 0)
+        return false;
+    if (!between_steps)
+        return spool->size > FULL_WITHIN_A_STEP;
+    /* The first file ends with step 0, so that the launch is quick to read. */
+    return spool->sequence == 1 || spool->size > FULL_BETWEEN_STEPS ||
+           st_steady_time() - spool->opened_at > (int64_t)OLD_SECONDS * ST_SECOND;
+}
+
+bool st_spool_holds(const st_spool *spool, st_digest digest)
+{
+    return st_map_get(&spool->stored, digest.low) != ST_NONE;
+}
+
+void st_spool_close(st_spool *spool)
+{
+    if (spool->file >= 0)
+        close(spool->file);
+    if (spool->directory >= 0)
+        close(spool->directory);
+    spool->file = spool->directory = -1;
+}

@@ -1,0 +1,66 @@
+/* All that the library in a job shares with the command and the recorder. */
+#ifndef ST_PROTOCOL_H
+#define ST_PROTOCOL_H
+
+#include <inttypes.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+/* Set for every job. */
+#define ST_ENV_PREFIX "STEPTRACE_"
+#define ST_ENV_LIBRARY "STEPTRACE_LIBRARY"
+#define ST_ENV_EVENTS "STEPTRACE_EVENTS"
+#define ST_ENV_DETERMINISTIC "STEPTRACE_DETERMINISTIC"
+/* Set by a rank, so that the processes it starts stay out. */
+#define ST_ENV_OWNER "STEPTRACE_OWNER"
+
+/* Set by record. */
+#define ST_ENV_TRACE "STEPTRACE_TRACE"
+#define ST_ENV_RUN "STEPTRACE_RUN"
+#define ST_ENV_SNAPSHOT_EVERY "STEPTRACE_SNAPSHOT_EVERY"
+#define ST_ENV_RECORD_BYTES "STEPTRACE_RECORD_BYTES"
+/* Short hashes of the caller's NAME=value pairs, to tell them from those that a launcher sets. */
+#define ST_ENV_INHERITED "STEPTRACE_INHERITED"
+#define ST_INHERITED_HASH "%08" PRIx32 ","
+
+/* Set by replay. The plan holds the recording's points, and the rank appends its entries to the log. */
+#define ST_ENV_PLAN "STEPTRACE_PLAN"
+#define ST_ENV_LOG "STEPTRACE_LOG"
+#define ST_ENV_LAST_STEP "STEPTRACE_LAST_STEP"
+#define ST_ENV_JUMP "STEPTRACE_JUMP"
+#define ST_ENV_HOST_EVENTS "STEPTRACE_HOST_EVENTS"
+
+/* Real steps before a jump: DDP rebuilds its buckets after the first, and ZeRO-3 its prefetch order. */
+enum { ST_WARM_UP_STEPS = 2 };
+
+enum { ST_SLOTS = 2 };
+
+enum st_message_kind {
+    ST_HELLO = 1,      /* rank to recorder */
+    ST_SPOOL_CLOSED,   /* rank to recorder */
+    ST_SNAPSHOT_READY, /* rank to recorder, with the slot's descriptor */
+    ST_SLOT_FREE,      /* recorder to rank */
+};
+
+/* A slot holds the tensors' bytes, then at `frame_offset` a frame that describes them. The frame's
+ * blobs name the file ST_SLOT_FILE. */
+#define ST_SLOT_FILE "slot"
+
+typedef struct {
+    uint32_t kind, slot;
+    int64_t attempt, rank;
+    uint64_t frame_offset;
+    int64_t first_anomaly; /* the step where the loss or the state first went non-finite, or -1 */
+} st_message;
+
+/* The recorder's socket is abstract, so that no path is too long and none is left behind. */
+static inline socklen_t st_recorder_address(struct sockaddr_un *address, const char *run)
+{
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "steptrace-%.64s", run);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
+#endif

@@ -1,0 +1,46 @@
+#include "capture/recorder/job.h"
+
+#include "base/array.h"
+#include "capture/protocol.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+bool st_installation_find(st_installation *installation, st_error *error)
+{
+    return st_installed_path(installation->library, "libsteptrace.so", error) &&
+           st_installed_path(installation->boot, "python/boot", error) &&
+           st_installed_path(installation->isolation, "libsteptrace_isolate.so", error);
+}
+
+void st_job_clear_environment(void)
+{
+    static const char *const names[] = {
+        ST_ENV_EVENTS, ST_ENV_DETERMINISTIC, ST_ENV_OWNER, ST_ENV_TRACE,     ST_ENV_RUN,  ST_ENV_SNAPSHOT_EVERY,
+        ST_ENV_PLAN,   ST_ENV_RECORD_BYTES,  ST_ENV_LOG,   ST_ENV_INHERITED, ST_ENV_JUMP, ST_ENV_HOST_EVENTS,
+    };
+    for (size_t i = 0; i < ST_COUNT(names); i++)
+        unsetenv(names[i]);
+}
+
+void st_job_prepend(const char *name, const char *path)
+{
+    const char *old = getenv(name);
+    char *value = old && *old ? st_format("%s:%s", path, old) : st_format("%s", path);
+    setenv(name, value, 1);
+    free(value);
+}
+
+void st_job_add_adapter(const st_installation *installation)
+{
+    setenv(ST_ENV_LIBRARY, installation->library, 1);
+    st_job_prepend("PYTHONPATH", installation->boot);
+}
+
+void st_job_set_number(const char *name, int64_t number)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%" PRId64, number);
+    setenv(name, text, 1);
+}

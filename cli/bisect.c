@@ -1,0 +1,36 @@
+#include "bisect/search.h"
+#include "cli/cli.h"
+
+static int run(const st_arguments *arguments, st_error *error)
+{
+    st_trace first;
+    st_trace second = {0};
+    st_verdict verdict = {0};
+    bool done = st_trace_open(&first, arguments->traces[0], error);
+    if (done && arguments->trace_count == 1)
+        done = st_bisect_one(&verdict, &first, &arguments->replay, error);
+    else if (done && arguments->command)
+        done = st_fail(error, "two runs have a command each, so bisect takes none. Next: leave out what follows --");
+    else if (done)
+        done = st_trace_open(&second, arguments->traces[1], error) &&
+               st_bisect_two(&verdict, &first, &second, &arguments->replay, error);
+    if (done)
+        arguments->reporter->verdict(&verdict);
+    int status = done ? st_exit_status(&verdict) : -1;
+    st_verdict_free(&verdict);
+    st_trace_close(&first);
+    st_trace_close(&second);
+    return status;
+}
+
+const st_command st_bisect_command = {
+    .name = "bisect",
+    .help = "Usage: steptrace bisect DIR [OPTIONS] [-- CMD]\n"
+            "       steptrace bisect GOOD BAD [OPTIONS]\n\n"
+            "Finds the cause of one run's failure, or where two runs part. It replays the steps in\n"
+            "question, with the job's writes going to a scratch directory.\n\n" ST_REPLAY_HELP,
+    .options = "jJNvc",
+    .least_traces = 1,
+    .most_traces = 2,
+    .run = run,
+};

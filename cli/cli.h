@@ -1,0 +1,50 @@
+/* The subcommands, and the arguments that they are given. */
+#ifndef ST_CLI_H
+#define ST_CLI_H
+
+#include "report/report.h"
+
+enum { ST_EXIT_OK = 0, ST_EXIT_FINDING = 1, ST_EXIT_USAGE = 2, ST_EXIT_INCONCLUSIVE = 125 };
+
+typedef struct {
+    const st_reporter *reporter;
+    const char *traces[2];
+    size_t trace_count;
+    char **command; /* after "--", or NULL */
+
+    int64_t step, rank; /* -1 unless given */
+    st_replay_options replay;
+
+    const char *output, *events;
+    int64_t snapshot_every, disk_budget;
+    double hang_timeout;
+    bool kill_on_hang, deterministic;
+} st_arguments;
+
+typedef struct {
+    const char *name, *help;
+    const char *options; /* the letters that cli/arguments.c gives them */
+    size_t least_traces, most_traces;
+    /* Returns the exit status, or -1 with `error` set. */
+    int (*run)(const st_arguments *arguments, st_error *error);
+} st_command;
+
+extern const st_command st_record_command, st_show_command, st_replay_command, st_bisect_command, st_diff_command,
+    st_verify_command;
+
+/* `argv` starts at the subcommand's name. Sets `wants_help` rather than going on, if it was asked for. */
+bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv, bool *wants_help,
+                        st_error *error);
+
+static inline int st_exit_status(const st_verdict *verdict)
+{
+    return verdict->conclusion == ST_CLEAN ? ST_EXIT_OK : verdict->conclusion == ST_FOUND ? ST_EXIT_FINDING : ST_EXIT_INCONCLUSIVE;
+}
+
+#define ST_REPLAY_HELP \
+    "  --no-jump        run the loop from its start instead of jumping to a snapshot\n" \
+    "  --allow-network  let the job connect beyond its own ranks\n" \
+    "  --verbose        show the job's output\n" \
+    "  --json           print one JSON object\n"
+
+#endif

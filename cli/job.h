@@ -1,0 +1,13 @@
+/* Running the user's command under record, as if steptrace were not in between. */
+#ifndef ST_CLI_JOB_H
+#define ST_CLI_JOB_H
+
+#include "base/error.h"
+
+/* 0 if execvp would find the program, and otherwise the exit status that a shell would give. */
+int st_job_check(const char *program, st_error *error);
+
+/* Calls `prepare` in the child, runs the command, passes signals on to it, and returns its wait status. */
+int st_job_run(char **command, void (*prepare)(const void *), const void *argument);
+
+#endif

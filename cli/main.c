@@ -1,0 +1,75 @@
+#include "base/text.h"
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <string.h>
+
+static const st_command *const commands[] = {
+    &st_record_command, &st_show_command, &st_replay_command, &st_bisect_command, &st_diff_command, &st_verify_command,
+};
+
+static const char help[] =
+    "Usage: steptrace COMMAND [OPTIONS]\n\n"
+    "Records a training job, replays one step bit for bit, and finds the first bad operator.\n\n"
+    "  record  run a job, unedited, and keep a trace of it\n"
+    "  show    a trace's steps, ranks, status and symptom\n"
+    "  replay  run one step again with every operator hashed\n"
+    "  bisect  find the cause of a failure, or where two runs part\n"
+    "  diff    compare two traces without running anything\n"
+    "  verify  check a trace's integrity\n\n"
+    "Example:\n"
+    "  steptrace record -o run -- python train.py\n"
+    "  steptrace bisect run\n\n"
+    "Apart from record, the exit status is 0 for nothing wrong, 1 for a finding, 125 for\n"
+    "inconclusive, and 2 for bad usage or unreadable input. See steptrace COMMAND --help.\n";
+
+static int run(const st_command *command, int argc, char **argv)
+{
+    st_arguments arguments;
+    st_error error = {0};
+    bool wants_help = false;
+    int status = -1;
+    if (!st_parse_arguments(&arguments, command, argc, argv, &wants_help, &error))
+        st_error_set(&error, "%s. Next: steptrace %s --help", error.text, command->name);
+    else if (wants_help)
+        return fputs(command->help, stdout) < 0;
+    else
+        status = command->run(&arguments, &error);
+    if (status >= 0)
+        return status;
+    if (error.damage)
+        st_error_set(&error, "%s. Next: steptrace verify lists all the damage; copy the trace again from its source", error.text);
+    st_say("%s", error.text);
+    if (arguments.reporter->error)
+        arguments.reporter->error(error.text);
+    return ST_EXIT_USAGE;
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        fputs(help, stderr);
+        return ST_EXIT_USAGE;
+    }
+    for (size_t i = 0; i < ST_COUNT(commands); i++)
+        if (strcmp(argv[1], commands[i]->name) == 0)
+            return run(commands[i], argc - 1, argv + 1);
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("steptrace " STEPTRACE_VERSION);
+    } else if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
+        fputs(help, stdout);
+    } else {
+        st_say("there is no command \"%s\". Next: steptrace --help", argv[1]);
+        return ST_EXIT_USAGE;
+    }
+    return ST_EXIT_OK;
+}
+
+int main(int argc, char **argv)
+{
+    int status = dispatch(argc, argv);
+    if (fflush(stdout) == 0)
+        return status;
+    st_say("cannot write the output: %s", strerror(errno));
+    return ST_EXIT_USAGE;
+}

@@ -1,0 +1,49 @@
+#include "cli/cli.h"
+
+#include <inttypes.h>
+
+static bool check_rank(const st_trace *trace, int64_t rank, st_error *error)
+{
+    if (rank < 0 || trace->ranks.count == 0)
+        return true;
+    if (!st_trace_rank(trace, rank))
+        return st_fail(error, "%s has no rank %" PRId64 ". Next: leave out --rank", trace->store.shown, rank);
+    return trace->ranks.count == 1 ||
+           st_fail(error, "this version cannot run one of %zu ranks alone. Next: leave out --rank", trace->ranks.count);
+}
+
+static int run(const st_arguments *arguments, st_error *error)
+{
+    if (arguments->step < 0) {
+        st_error_set(error, "replay needs --step N. Next: steptrace replay --help");
+        return -1;
+    }
+    st_trace trace;
+    st_replay replay = {0};
+    st_request request = {arguments->replay, arguments->step, arguments->step, false};
+    bool ran = st_trace_open(&trace, arguments->traces[0], error) && check_rank(&trace, arguments->rank, error) &&
+               st_replay_run(&replay, &trace, &request, error);
+    if (ran)
+        arguments->reporter->replay(arguments->step, &replay);
+    int status = !ran ? -1 : replay.fidelity == ST_DIVERGED ? ST_EXIT_FINDING : ST_EXIT_OK;
+    st_replay_free(&replay);
+    st_trace_close(&trace);
+    return status;
+}
+
+const st_command st_replay_command = {
+    .name = "replay",
+    .help = "Usage: steptrace replay DIR --step N [OPTIONS] [-- CMD]\n\n"
+            "Runs one step again with every operator hashed, and checks it against the recording.\n"
+            "The job's writes go to a scratch directory. CMD replaces the recorded command.\n"
+            "Exits with 1 if the replay diverges.\n\n"
+            "  --step N         the step, counted from 0\n"
+            "  --rank R         the rank, in a job of one\n"
+            "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
+            "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
+            "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP,
+    .options = "jsrwJNvc",
+    .least_traces = 1,
+    .most_traces = 1,
+    .run = run,
+};

@@ -1,0 +1,203 @@
+/* The API of libsteptrace, the library inside a recorded or replayed job.
+ *
+ * A job describes itself as a sequence of entries, each holding named values. Outside
+ * `steptrace record` and `steptrace replay` every call does nothing. No call changes errno or
+ * writes to standard output, and while recording none ends the process: on any trouble the
+ * library warns once, stops, and the trace shows a gap. Calls may come from any thread, but an
+ * entry belongs to the thread that began it.
+ *
+ * The numbers of all enumerators are stored in traces, so they never change. */
+#ifndef STEPTRACE_H
+#define STEPTRACE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define STEPTRACE_VERSION "0.1.0"
+#define STEPTRACE_MAX_DIMENSIONS 64
+
+enum steptrace_mode {
+    STEPTRACE_OFF = 0,
+    STEPTRACE_RECORD = 1,
+    STEPTRACE_REPLAY = 2,
+};
+
+enum steptrace_kind {
+    /* About the process or the run. */
+    STEPTRACE_LAUNCH = 1,
+    STEPTRACE_SETTINGS = 2,
+    STEPTRACE_FAILURE = 3,
+    STEPTRACE_EXIT = 4,
+    STEPTRACE_GAP = 5,
+    STEPTRACE_STALL = 6,
+    /* Points: places in a step where a replay is compared with the recording. */
+    STEPTRACE_ORIGIN = 16,   /* before the job's first random draw */
+    STEPTRACE_SNAPSHOT = 17, /* all state, with its bytes */
+    STEPTRACE_TOP = 18,      /* the top of a training loop's body */
+    STEPTRACE_FETCH = 19,    /* a data loader gave a batch, ended or failed */
+    STEPTRACE_CALL = 20,     /* a model is about to be called */
+    STEPTRACE_BACKWARD = 21, /* the loss is known */
+    STEPTRACE_UPDATE = 22,   /* the update is over; committing this ends the step */
+    /* Events. */
+    STEPTRACE_OPERATOR = 32,
+    STEPTRACE_HOST = 33, /* host code changed a generator, a hyperparameter or a mode */
+};
+
+enum steptrace_phase {
+    STEPTRACE_PHASE_FORWARD = 0,
+    STEPTRACE_PHASE_BACKWARD = 1,
+    STEPTRACE_PHASE_UPDATE = 2,
+    STEPTRACE_PHASE_DATA = 3,
+};
+
+enum steptrace_entry_flag {
+    STEPTRACE_FAILED = 1,    /* the operator or fetch raised */
+    STEPTRACE_EXHAUSTED = 2, /* the loader had no more batches */
+    STEPTRACE_UNWRITTEN = 4, /* the operator allocates memory and leaves it unset */
+    STEPTRACE_HOST_READ = 8, /* the operator hands a value to host code */
+    STEPTRACE_WARM_UP = 16,  /* set by the library: a replay has not reached the recording yet */
+};
+
+enum steptrace_role {
+    /* State. */
+    STEPTRACE_WEIGHT = 1,
+    STEPTRACE_BUFFER = 2,
+    STEPTRACE_MOMENT = 3,
+    STEPTRACE_GRADIENT = 4,
+    STEPTRACE_HYPERPARAMETER = 5,
+    STEPTRACE_SCHEDULER = 6,
+    STEPTRACE_SCALER = 7,
+    STEPTRACE_RNG = 8,
+    STEPTRACE_MODE = 9,
+    STEPTRACE_VARIABLE = 10,
+    /* What passes through a step. */
+    STEPTRACE_INPUT = 16,
+    STEPTRACE_LOSS = 17,
+    STEPTRACE_LENGTHS = 18,
+    STEPTRACE_COUNTER = 19,
+    STEPTRACE_RESYNCED = 20, /* a replay took the named value from the recording */
+    /* An event's operands. */
+    STEPTRACE_READ = 32,
+    STEPTRACE_WRITE = 33,
+    /* Descriptions, as text. */
+    STEPTRACE_ARGUMENT = 48,
+    STEPTRACE_ENVIRONMENT = 49,
+    STEPTRACE_SETTING = 50,
+    STEPTRACE_SOURCE = 51,
+    STEPTRACE_NOTE = 52,
+};
+
+enum steptrace_value_flag {
+    STEPTRACE_STORE = 1,      /* keep the bytes as well as the summary */
+    STEPTRACE_LONG_LIVED = 2, /* restore in place, since others may refer to it */
+    STEPTRACE_GENERATOR = 4,  /* an operand that is a generator's state */
+    STEPTRACE_WITHHELD = 8,   /* set by the library: this replay must not restore it */
+    STEPTRACE_SAMPLED = 16,   /* set by the library: one element's value was kept */
+};
+
+/* Bits of steptrace_wanted(). */
+enum steptrace_wish {
+    STEPTRACE_WANT_POINTS = 1,      /* clear once the library has stopped */
+    STEPTRACE_WANT_SNAPSHOT = 2,    /* take or restore one at this step's boundary */
+    STEPTRACE_WANT_EVENTS = 4,      /* report every operator of this step */
+    STEPTRACE_WANT_HOST_EVENTS = 8, /* and every change of host state */
+    STEPTRACE_WANT_EXIT = 16,       /* the replay is complete: end the process */
+    STEPTRACE_JUMPED = 32,          /* the replay skipped steps, so older iterators are stale */
+};
+
+/* Where an entry happened. Strings are copied, and may be NULL. */
+struct steptrace_site {
+    uint32_t size; /* sizeof(struct steptrace_site) */
+    uint32_t kind;
+    uint32_t phase;
+    int32_t micro_batch;
+    int32_t line;
+    uint32_t reserved;
+    const char *name; /* the operator, loop, model or exception type */
+    const char *module;
+    const char *file;
+    const char *code;   /* the text of the source line */
+    const char *detail; /* scalar arguments as JSON, or an exception's message */
+};
+
+/* A tensor in host memory. Its layout is passed beside it: the shape, then the strides in elements. */
+struct steptrace_view {
+    uint32_t size; /* sizeof(struct steptrace_view) */
+    uint32_t role;
+    uint32_t flags;
+    uint32_t item_size;
+    uint32_t dimensions;
+    int32_t item;     /* position in a list of tensors, or -1 */
+    void *data;       /* the first element */
+    uint64_t storage; /* equal for views of one allocation and never reused; 0 if unknown */
+    int64_t offset;   /* of the first element in its storage, in elements */
+};
+
+struct steptrace_entry;
+
+/* What the environment asks of this process. */
+int steptrace_mode(void);
+
+/* Makes this process a rank of the trace. `argv`, which ends with NULL, starts it again from
+ * `directory`. Returns the mode, or STEPTRACE_OFF where the process is to stay out. */
+int steptrace_attach(const char *const *argv, const char *directory);
+
+int64_t steptrace_step(void);
+uint32_t steptrace_wanted(void);
+
+/* Prints one line to standard error, the first time only, and stops recording. */
+void steptrace_stop(const char *reason);
+
+/* Lends the job's OpenMP pool to the digest: `parallel` is GOMP_parallel. A pool of our own would
+ * compete with that one's spinning threads. */
+void steptrace_use_threads(void (*parallel)(void (*)(void *), void *, unsigned, unsigned), unsigned count);
+
+/* Returns NULL when nothing is being logged; the other calls accept that. */
+struct steptrace_entry *steptrace_begin(const struct steptrace_site *site);
+
+/* Digests a tensor now. `dtype` is PyTorch's name without its prefix, or "text" for UTF-8. The
+ * memory of an event's operands must stay valid until the commit. */
+void steptrace_add(struct steptrace_entry *entry, const char *name, const char *dtype,
+                   const struct steptrace_view *view, const int64_t *layout);
+
+/* Logs and frees the entry. `error` is the message of a failure, or NULL. */
+void steptrace_commit(struct steptrace_entry *entry, uint32_t flags, const char *error);
+
+/* Replay. A point is a number that names an entry of the recording; -1 is none. */
+
+/* Moves on to the recording's next point if it has this kind and name. */
+int64_t steptrace_expect(uint32_t kind, const char *name);
+
+/* Whether the recording's next point, apart from batches, has this kind and name. */
+int steptrace_is_next(uint32_t kind, const char *name);
+
+uint32_t steptrace_point_flags(int64_t point);
+
+struct steptrace_recorded {
+    struct steptrace_view view; /* the caller sets view.size; data stays NULL */
+    const char *name;
+    const char *dtype;
+    const int64_t *layout;
+};
+
+/* Describes a point's value, with pointers that stay valid. Returns 0 past the last one. */
+int steptrace_point_value(int64_t point, uint32_t index, struct steptrace_recorded *value);
+
+/* Whether a tensor holds the bytes of a recorded value. */
+int steptrace_matches(int64_t point, uint32_t index, const struct steptrace_view *view,
+                      const int64_t *layout);
+
+/* Overwrites a tensor with a recorded value. Returns 0, having written nothing, if the bytes are
+ * withheld, missing, damaged or of another size. */
+int steptrace_restore(int64_t point, uint32_t index, const struct steptrace_view *view,
+                      const int64_t *layout);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

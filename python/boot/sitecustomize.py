@@ -1,0 +1,79 @@
+"""Brings the steptrace adapter into a job, once the job imports torch.
+
+`steptrace record` and `steptrace replay` put this directory first on PYTHONPATH. It holds nothing
+else, and every Python that the job starts runs this file, so it uses only what start-up has loaded.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def _start_adapter() -> None:
+    try:
+        if sys.version_info < (3, 11):  # noqa: UP036 - the job chooses the interpreter
+            raise RuntimeError("it needs Python 3.11 or later")
+        if "steptrace" not in sys.modules:
+            from importlib.machinery import PathFinder
+
+            _run_module(PathFinder.find_spec("steptrace", [os.path.dirname(_HERE)]))
+        from steptrace import _start
+
+        _start.start()
+    except Exception as error:
+        sys.stderr.write("steptrace: cannot follow this process: " + repr(error) + "\n")
+        if "STEPTRACE_PLAN" in os.environ:
+            os._exit(125)  # a replay that nothing stops would train to the end
+
+
+def _run_module(spec: "ModuleSpec | None") -> None:
+    if spec is not None and spec.loader is not None:
+        from importlib.util import module_from_spec
+
+        sys.modules[spec.name] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+class _TorchFinder:
+    """Leaves finding torch to the other finders, and starts the adapter after it has loaded."""
+
+    def find_spec(self, name: str, path: "list[str] | None" = None, target: object = None) -> "ModuleSpec | None":
+        if name != "torch":
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        if spec is None or spec.loader is None:
+            return spec
+        loader, load = spec.loader, spec.loader.exec_module
+
+        def load_and_start(module: "ModuleType") -> None:
+            del loader.exec_module
+            load(module)
+            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+            _start_adapter()
+
+        loader.exec_module = load_and_start  # type: ignore[method-assign]
+        return spec
+
+
+def _main() -> None:
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    sys.meta_path.insert(0, _TorchFinder())  # type: ignore[arg-type]
+    sys._steptrace_directory = os.getcwd()  # type: ignore[attr-defined]
+    this = sys.modules.pop("sitecustomize")
+    try:
+        import sitecustomize  # noqa: F401 - the one that this file hides
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", this)
+
+
+_main()

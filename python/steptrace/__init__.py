@@ -1,0 +1,40 @@
+"""The explicit API, for training loops that steptrace cannot see into.
+
+Most jobs need none of this. Outside `steptrace record` and `steptrace replay`, every call does nothing.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._rank import Rank
+
+__all__ = ["inputs", "step", "track"]
+
+_current: Rank | None = None
+
+
+def track(**state: object) -> None:
+    """Names state that no module or optimizer holds: tensors, generators, or containers of them.
+
+    It is digested after every step, saved in snapshots, and restored in place.
+    """
+    if _current is not None:
+        _current.track(state)
+
+
+def inputs(*values: Any) -> Any:
+    """Records a step's inputs and returns them, or in a replay the recorded ones.
+
+    One value is returned as it is, and several as a tuple.
+    """
+    if _current is not None:
+        values = _current.take_inputs(values)
+    return values[0] if len(values) == 1 else values
+
+
+def step() -> None:
+    """Ends the present step. Call it right after the update; optimizers then no longer set the count."""
+    if _current is not None:
+        _current.end_step_explicitly()

@@ -1,0 +1,54 @@
+"""Writing an entry to the log."""
+
+import ctypes
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from . import _memory, _native
+from ._native import Kind, Phase, Role, encode
+from ._sites import NOWHERE, Site
+
+
+class Value(NamedTuple):
+    name: str
+    role: Role
+    content: object  # whatever _memory.of takes
+    flags: int = _native.STORE
+
+
+class Entry:
+    def __init__(
+        self,
+        kind: Kind,
+        name: str = "",
+        site: Site = NOWHERE,
+        phase: Phase = Phase.FORWARD,
+        micro_batch: int = 0,
+        detail: str = "",
+    ) -> None:
+        texts = map(encode, (name, site.module, site.file, site.code, detail))
+        size = ctypes.sizeof(_native.SiteStruct)
+        self._handle = _native.begin(_native.SiteStruct(size, kind, phase, micro_batch, site.line, 0, *texts))
+        self._operands: list[object] = []
+
+    def add(self, values: Iterable[Value], store: bool = True) -> "Entry":
+        """Without `store`, only text and generators keep their bytes."""
+        for name, role, content, flags in values:
+            memory = _memory.of(content)
+            if memory is not None:
+                if not store and memory.dtype not in (b"text", b"state"):
+                    flags &= ~_native.STORE
+                _native.add(self._handle, encode(name), memory.dtype, *memory.pack(role, flags))
+        return self
+
+    def add_operand(self, name: bytes, role: Role, memory: _memory.Memory, item: int, flags: int = 0) -> None:
+        self._operands.append(memory.owner)
+        _native.add(self._handle, name, memory.dtype, *memory.pack(role, flags, item))
+
+    def commit(self, flags: int = 0, error: BaseException | None = None) -> None:
+        handle, self._handle = self._handle, None
+        _native.commit(handle, flags, None if error is None else encode(describe(error)))
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:4000]

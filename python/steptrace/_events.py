@@ -1,0 +1,182 @@
+"""Logs every operator with digests of what it read and wrote, through a dispatch mode."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import _memory, _native, _operators, _randomness, _sites
+from ._entry import Entry
+from ._guard import guarded
+from ._host import HostWatch
+from ._native import Kind, Phase, Role
+from ._operators import Argument, Operator
+from ._points import Points
+from ._sites import Site
+
+Bound = list[tuple[Argument, Any]]
+_ENGINE = torch.autograd.graph._engine_run_backward.__code__
+
+
+class _Pending:
+    def __init__(self, entry: Entry, generator: Any) -> None:
+        self.entry = entry
+        self.generator = generator
+        self.state = b"" if generator is None else _randomness.state_of(generator)
+
+
+class Events(TorchDispatchMode):
+    """It stays on top of the job's own modes, so that an event's outputs are what the job goes on with."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, points: Points, phase: Callable[[], Phase], module_call: CodeType, replaying: bool) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.muted = False
+        self.host: HostWatch | None = None
+        self._points = points
+        self._phase = phase
+        self._module_call = module_call
+        self._replaying = replaying
+        self._scratch: set[int] = set()
+        self._forward_sites: dict[int, Site] = {}
+        self._last_node = torch.autograd._get_sequence_nr() - 1
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or torch.compile would silently run eagerly
+
+    def install(self) -> None:
+        torch._C._push_on_torch_dispatch_stack(self)
+
+    def lift(self) -> bool:
+        """Takes it off the stack, if it is there."""
+        count = torch._C._len_torch_dispatch_stack()
+        if count == 0 or torch._C._get_dispatch_stack_at(count - 1) is not self:
+            return False
+        torch._C._pop_torch_dispatch_stack(None)
+        return True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
+            return NotImplemented  # the subclass runs first, and its local operators come back here
+        operator = None if self.muted else _operators.describe(func)
+        if operator is None:
+            return func(*args, **kwargs)
+        if operator.is_view:
+            self._note_view()
+        bound = [] if operator.is_view else operator.bind(args, kwargs)
+        pending = None if operator.is_view else self._before(operator, bound)
+        try:
+            result = func(*args, **kwargs)
+        except Exception as error:
+            pending = pending or self._before(operator, operator.bind(args, kwargs))
+            if pending is not None:
+                pending.entry.commit(_native.FAILED, error)
+            raise
+        if pending is not None:
+            self._after(pending, operator, bound, result)
+        return result
+
+    def _site(self) -> Site:
+        """A backward operator gets its forward line, unless the user's own backward code runs it."""
+        node = torch._C._current_autograd_node()
+        user: FrameType | None = None
+        module = None
+        for frame in _sites.stack(sys._getframe(2)):
+            code = frame.f_code
+            if code is self._module_call and module is None:
+                module = self._points.roots.module_name(frame.f_locals["module"])
+            elif user is None and _sites.is_user_file(code.co_filename):
+                user = frame
+            if code is _ENGINE or (user is not None and module is not None):
+                break
+        site = self._forward_sites.get(node._sequence_nr()) if node is not None and user is None else None
+        site = site or _sites.site_of(user or sys._getframe())._replace(module=module or "")
+        newest = torch.autograd._get_sequence_nr() - 1
+        if node is None or torch.is_grad_enabled() or user is not None:
+            for number in range(max(self._last_node + 1, newest - 16), newest + 1):
+                self._forward_sites[number] = site
+        self._last_node = newest
+        return site
+
+    @guarded
+    def _note_view(self) -> None:
+        if torch.autograd._get_sequence_nr() - 1 != self._last_node:
+            self._site()
+
+    def _add(self, entry: Entry, label: bytes, role: Role, value: Any) -> None:
+        for item, tensor in _operators.tensors_in(value):
+            memory = _memory.of_tensor(tensor)
+            if memory is not None and memory.storage not in self._scratch:
+                entry.add_operand(label, role, memory, item)
+
+    @guarded
+    def _before(self, operator: Operator, bound: Bound) -> _Pending:
+        if self.host is not None:
+            self.host.check()
+        phase = Phase.BACKWARD if torch._C._current_graph_task_id() != -1 else self._phase()
+        micro_batch = max(0, self._points.micro_batch - (phase is Phase.UPDATE))
+        entry = Entry(Kind.OPERATOR, operator.name, self._site(), phase, micro_batch, _operators.scalars_of(bound))
+        for argument, value in bound:
+            if argument.is_read:
+                self._add(entry, argument.label, Role.READ, value)
+        return _Pending(entry, _generator_of(bound) if operator.is_random else None)
+
+    @guarded
+    def _after(self, pending: _Pending, operator: Operator, bound: Bound, result: Any) -> None:
+        entry = pending.entry
+        if operator.allocates and not self._fill(result):
+            entry.commit(_native.UNWRITTEN)
+            return
+        written = {id(value) for argument, value in bound if argument.is_written}
+        for argument, value in bound:
+            if argument.is_written:
+                self._add(entry, argument.label, Role.WRITE, value)
+        results = result if isinstance(result, tuple) else (result,)
+        for index, value in enumerate(results):
+            if index == operator.scratch_result and isinstance(value, torch.Tensor):
+                self._scratch.add(_memory.storages.number(value.untyped_storage()))
+            elif id(value) not in written:
+                self._add(entry, b"result %d" % index if len(results) > 1 else b"result", Role.WRITE, value)
+        self._add_draw(pending)
+        is_host_read = isinstance(result, bool | int | float | complex)
+        entry.commit(_native.UNWRITTEN * operator.allocates | _native.HOST_READ * is_host_read)
+
+    def _fill(self, fresh: torch.Tensor) -> bool:
+        """Leftovers in fresh memory would make equal replays differ. False if they stay."""
+        if torch.are_deterministic_algorithms_enabled() and torch.utils.deterministic.fill_uninitialized_memory:  # type: ignore[attr-defined]
+            return True
+        if self._replaying and _memory.local_part(fresh) is fresh:
+            with contextlib.suppress(RuntimeError):
+                fresh.untyped_storage().fill_(0)
+                return True
+        return False
+
+    def _add_draw(self, pending: _Pending) -> None:
+        """A generator that advanced counts as read and written, so randomness is followed like data."""
+        generator = pending.generator
+        state = b"" if generator is None else _randomness.state_of(generator)
+        if state == pending.state:
+            return
+        name = _native.encode(self._points.randomness.name_of(generator))
+        for role, each in ((Role.READ, pending.state), (Role.WRITE, state)):
+            pending.entry.add_operand(name, role, _randomness.memory_of(generator, each), -1, _native.GENERATOR)
+        if self.host is not None:
+            self.host.forget_changes()
+
+
+def _generator_of(bound: Bound) -> Any:
+    named = {argument.name: value for argument, value in bound}
+    if named.get("generator") is not None:
+        return named["generator"]
+    devices = (tensor.device for value in named.values() for _, tensor in _operators.tensors_in(value))
+    device = named.get("device") or next(devices, torch.device("cpu"))
+    if device.type == "cuda" and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+    return torch.default_generator

@@ -1,0 +1,204 @@
+"""The places in torch where the adapter listens. Each wrapper calls the original exactly once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from ._guard import hide_from_compiler
+from ._native import Phase
+from ._rank import Rank
+
+Original = Callable[..., Any]
+rank: Rank
+
+
+def _replace(owner: object, name: str, wrap: Callable[[Original], Original]) -> None:
+    original = getattr(owner, name)
+    wrapper = functools.wraps(original)(wrap(original))
+    hide_from_compiler(wrapper, callees_too=False)
+    setattr(owner, name, wrapper)
+
+
+def _run_inside(phase: Phase, original: Original, args: Any, kwargs: dict[str, Any]) -> Any:
+    rank.inside = phase
+    try:
+        return original(*args, **kwargs)
+    finally:
+        rank.inside = None
+        rank.lines.resume()
+
+
+def _enter() -> bool:
+    """Whether this call is the training thread's own, and not part of another that we know of."""
+    if not rank.is_outermost():
+        return False
+    rank.lines.pause()
+    return True
+
+
+def wrap_module_call(original: Original) -> Original:
+    def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or rank.inside is not None:
+            return original(module, *args, **kwargs)
+        if not _enter() and not (rank.may_take_over() and torch.is_grad_enabled()):
+            return original(module, *args, **kwargs)
+        args, kwargs = rank.before_model(module, args, kwargs) or (args, kwargs)
+        if not rank.is_outermost():
+            return original(module, *args, **kwargs)
+        return _run_inside(Phase.FORWARD, original, (module, *args), kwargs)
+
+    return call
+
+
+def _wrap_scale(original: Original) -> Original:
+    def scale(scaler: Any, outputs: Any) -> Any:
+        scaled = original(scaler, outputs)
+        if not is_compiling() and isinstance(scaled, torch.Tensor) and scaled is not outputs:
+            rank.note_scaled(scaled, outputs)
+        return scaled
+
+    return scale
+
+
+def _wrap_backward(original: Original) -> Original:
+    def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not _enter():
+            return original(tensors, *args, **kwargs)
+        rank.before_backward(tensors)
+        result = _run_inside(Phase.BACKWARD, original, (tensors, *args), kwargs)
+        rank.after_backward()
+        return result
+
+    return backward
+
+
+def _wrap_step(original: Original, ends_step: bool = True) -> Original:
+    """For Optimizer.step, and for GradScaler.step, which may skip the update and is ended by update()."""
+
+    def step(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not _enter():
+            return original(*args, **kwargs)
+        optimizer = args[0] if ends_step else args[1] if len(args) > 1 else kwargs.get("optimizer")
+        rank.before_update(optimizer)
+        if any(callable(each) for each in (*args[1 if ends_step else 2 :], kwargs.get("closure"))):
+            result = original(*args, **kwargs)  # a closure holds the forward and backward passes
+        else:
+            result = _run_inside(Phase.UPDATE, original, args, kwargs)
+        rank.note_update(optimizer)
+        if ends_step:
+            rank.end_step_if_complete()
+        rank.lines.resume()
+        return result
+
+    hide_from_compiler(step, callees_too=False)
+    return step
+
+
+def _wrap_step_maker(original: Original) -> Any:
+    """torch passes each optimizer class's step through profile_hook_step, once."""
+
+    def make(step: Original) -> Original:
+        return functools.wraps(step)(_wrap_step(original(step)))
+
+    return make
+
+
+def _wrap_scaler_update(original: Original) -> Original:
+    def update(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not _enter():
+            return original(*args, **kwargs)
+        result = _run_inside(Phase.UPDATE, original, args, kwargs)
+        rank.end_step_if_complete()
+        return result
+
+    return update
+
+
+def _wrap_next(original: Original) -> Original:
+    def __next__(iterator: Any) -> Any:
+        if not _enter():
+            return original(iterator)
+        # An iterator from before a jump gives the wrong batch, so its operators say nothing.
+        events = rank.events if rank.jumped and vars(iterator).get("_steptrace_stale", True) else None
+        batch, error = None, None
+        try:
+            if events is not None:
+                events.muted = True
+            batch = _run_inside(Phase.DATA, original, (iterator,), {})
+        except Exception as raised:
+            error = raised
+        finally:
+            if events is not None:
+                events.muted = False
+        batch, error = rank.after_fetch(batch, error, vars(iterator).get("_steptrace_spare")) or (batch, error)
+        if rank.replaying:
+            iterator._steptrace_spare = batch
+        try:
+            if error is not None:
+                raise error
+            return batch
+        finally:
+            error = None  # or the traceback would keep the iterator, and its workers, alive
+
+    return __next__
+
+
+def _after(notify: Callable[[Any], object]) -> Callable[[Original], Original]:
+    def wrap(original: Original) -> Original:
+        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            result = original(self, *args, **kwargs)
+            if not is_compiling() and rank.thread is not None:
+                notify(self)
+            return result
+
+        return method
+
+    return wrap
+
+
+def _mark_fresh(iterator: Any) -> None:
+    if rank.jumped:
+        iterator._steptrace_stale = False
+
+
+def _wrap_mode_change(original: Original) -> Original:
+    def change(*args: Any) -> Any:
+        events = rank.events
+        if events is None or not events.lift():
+            return original(*args)
+        try:
+            return original(*args)
+        finally:
+            events.install()
+
+    return change
+
+
+def install(new_rank: Rank) -> None:
+    global rank
+    rank = new_rank
+    roots = rank.points.roots
+    for function in (_enter, Rank.is_outermost, Rank.may_take_over, Rank.after_backward, type(rank.lines).resume):
+        hide_from_compiler(function, callees_too=True)
+    hide_from_compiler(_run_inside, callees_too=False)
+    optimizer, scaler = torch.optim.Optimizer, torch.amp.GradScaler
+    _replace(torch.nn.Module, "__call__", wrap_module_call)
+    _replace(torch.autograd, "backward", _wrap_backward)
+    _replace(optimizer, "__init__", _after(rank.add_optimizer))
+    _replace(optimizer, "__setstate__", _after(rank.add_optimizer))
+    optimizer.profile_hook_step = staticmethod(_wrap_step_maker(optimizer.profile_hook_step))  # type: ignore[method-assign]
+    _replace(torch.optim.lr_scheduler.LRScheduler, "__init__", _after(roots.schedulers.add))
+    _replace(scaler, "__init__", _after(roots.scalers.add))
+    _replace(scaler, "scale", _wrap_scale)
+    _replace(scaler, "step", functools.partial(_wrap_step, ends_step=False))
+    _replace(scaler, "update", _wrap_scaler_update)
+    _replace(_BaseDataLoaderIter, "__next__", _wrap_next)
+    _replace(_BaseDataLoaderIter, "__init__", _after(_mark_fresh))
+    _replace(_BaseDataLoaderIter, "_reset", _after(_mark_fresh))
+    _replace(TorchDispatchMode, "__enter__", _wrap_mode_change)
+    _replace(TorchDispatchMode, "__exit__", _wrap_mode_change)

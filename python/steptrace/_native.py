@@ -1,0 +1,112 @@
+"""libsteptrace, through ctypes. The numbers mirror include/steptrace.h."""
+
+import ctypes
+import os
+import struct
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_uint, c_uint32, c_uint64, c_void_p
+from enum import IntEnum
+from typing import Any
+
+OFF, RECORD, REPLAY = range(3)
+FAILED, EXHAUSTED, UNWRITTEN, HOST_READ = 1, 2, 4, 8
+STORE, LONG_LIVED, GENERATOR, WITHHELD = 1, 2, 4, 8
+WANT_POINTS, WANT_SNAPSHOT, WANT_EVENTS, WANT_HOST_EVENTS, WANT_EXIT, JUMPED = 1, 2, 4, 8, 16, 32
+WARM_UP_STEPS = 2
+
+
+class Kind(IntEnum):
+    SETTINGS = 2
+    FAILURE = 3
+    EXIT = 4
+    ORIGIN = 16
+    SNAPSHOT = 17
+    TOP = 18
+    FETCH = 19
+    CALL = 20
+    BACKWARD = 21
+    UPDATE = 22
+    OPERATOR = 32
+    HOST = 33
+
+
+class Phase(IntEnum):
+    FORWARD = 0
+    BACKWARD = 1
+    UPDATE = 2
+    DATA = 3
+
+
+class Role(IntEnum):
+    WEIGHT = 1
+    BUFFER = 2
+    MOMENT = 3
+    GRADIENT = 4
+    HYPERPARAMETER = 5
+    SCHEDULER = 6
+    SCALER = 7
+    RNG = 8
+    MODE = 9
+    VARIABLE = 10
+    INPUT = 16
+    LOSS = 17
+    LENGTHS = 18
+    COUNTER = 19
+    RESYNCED = 20
+    READ = 32
+    WRITE = 33
+    SETTING = 50
+    SOURCE = 51
+
+
+class SiteStruct(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint32) for name in ("size", "kind", "phase")),
+        *((name, c_int32) for name in ("micro_batch", "line", "reserved")),
+        *((name, c_char_p) for name in ("name", "module", "file", "code", "detail")),
+    )
+
+
+class RecordedStruct(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint32) for name in ("size", "role", "flags", "item_size", "dimensions")),
+        ("item", c_int32),
+        ("data", c_void_p),
+        ("storage", c_uint64),
+        ("offset", c_int64),
+        ("name", c_char_p),
+        ("dtype", c_char_p),
+        ("layout", POINTER(c_int64)),
+    )
+
+
+# struct steptrace_view, which is packed for every tensor and so bypasses ctypes.Structure.
+VIEW = struct.Struct("IIIIIiPQq")
+
+_library = ctypes.CDLL(os.environ["STEPTRACE_LIBRARY"])
+
+
+def _bind(name: str, result: Any, *arguments: Any) -> Any:
+    function = getattr(_library, "steptrace_" + name)
+    function.restype, function.argtypes = result, arguments
+    return function
+
+
+mode = _bind("mode", c_int)
+attach = _bind("attach", c_int, POINTER(c_char_p), c_char_p)
+step = _bind("step", c_int64)
+wanted = _bind("wanted", c_uint32)
+stop = _bind("stop", None, c_char_p)
+use_threads = _bind("use_threads", None, c_void_p, c_uint)
+begin = _bind("begin", c_void_p, POINTER(SiteStruct))
+add = _bind("add", None, c_void_p, c_char_p, c_char_p, c_char_p, c_char_p)
+commit = _bind("commit", None, c_void_p, c_uint32, c_char_p)
+expect = _bind("expect", c_int64, c_uint32, c_char_p)
+is_next = _bind("is_next", c_int, c_uint32, c_char_p)
+point_flags = _bind("point_flags", c_uint32, c_int64)
+point_value = _bind("point_value", c_int, c_int64, c_uint32, POINTER(RecordedStruct))
+matches = _bind("matches", c_int, c_int64, c_uint32, c_char_p, c_char_p)
+restore = _bind("restore", c_int, c_int64, c_uint32, c_char_p, c_char_p)
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")

@@ -1,0 +1,90 @@
+"""What an operator reads and writes, from its schema and from what the schema leaves unsaid."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+_RANDOM_FILLS = ("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "normal", "random", "uniform")
+_OVERWRITE_SELF = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", *(f"{n}_" for n in _RANDOM_FILLS)}
+_ALLOCATE = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+_COMPUTE_NOTHING = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "record_stream", "is_same_size"}
+_UPDATE_STATISTICS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
+# Results that are workspace or have padding, and so differ between equal runs.
+_SCRATCH_RESULTS = {"mkldnn_rnn_layer": 3, "_ctc_loss": 1, "_cudnn_rnn": 3, "cudnn_batch_norm": 3}
+
+
+class Argument(NamedTuple):
+    name: str
+    label: bytes
+    is_read: bool
+    is_written: bool
+
+
+class Operator(NamedTuple):
+    name: str
+    arguments: tuple[Argument, ...]
+    is_view: bool
+    allocates: bool
+    is_random: bool
+    scratch_result: int
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[Argument, Any]]:
+        named = [(each, kwargs[each.name]) for each in self.arguments[len(args) :] if each.name in kwargs]
+        return [*zip(self.arguments, args, strict=False), *named]
+
+
+def _argument(operator: str, schema: Any) -> Argument:
+    is_written = schema.alias_info is not None and schema.alias_info.is_write
+    only_shape = operator.endswith("_like") or operator.startswith("new_")
+    ignored = schema.is_out or (schema.name == "self" and (only_shape or operator in _OVERWRITE_SELF))
+    if operator == "lift_fresh":  # wraps data from outside, as torch.tensor does
+        ignored, is_written = True, True
+    is_written |= operator in _UPDATE_STATISTICS and schema.name in ("running_mean", "running_var")
+    return Argument(schema.name, schema.name.encode(), not ignored, is_written)
+
+
+@cache
+def describe(function: Any) -> Operator | None:
+    """None for what is not about tensors at all."""
+    schema = getattr(function, "_schema", None)
+    if schema is None or function.namespace in ("profiler", "prim"):
+        return None
+    name = schema.name.partition("::")[2]
+    is_view = (function.is_view and name != "lift_fresh") or torch.Tag.inplace_view in function.tags
+    return Operator(
+        f"{function.namespace}.{name}",
+        tuple(_argument(name, each) for each in schema.arguments),
+        is_view or name in _COMPUTE_NOTHING,
+        name in _ALLOCATE,
+        torch.Tag.nondeterministic_seeded in function.tags,
+        _SCRATCH_RESULTS.get(name, -1),
+    )
+
+
+def tensors_in(value: Any) -> Iterator[tuple[int, torch.Tensor]]:
+    """With each one's place in its list, or -1."""
+    if isinstance(value, torch.Tensor):
+        yield -1, value
+    elif isinstance(value, list | tuple):
+        yield from ((index, each) for index, each in enumerate(value) if isinstance(each, torch.Tensor))
+
+
+def _plain(value: object) -> str:
+    """Other objects print their addresses, which differ between runs."""
+    known = (complex, torch.dtype, torch.device, torch.layout, torch.memory_format)
+    return str(value) if isinstance(value, known) else type(value).__name__
+
+
+_dump = json.JSONEncoder(default=_plain, check_circular=False).encode
+
+
+def scalars_of(bound: list[tuple[Argument, Any]]) -> str:
+    scalars = {
+        argument.name: value
+        for argument, value in bound
+        if value is not None and argument.name != "generator" and next(tensors_in(value), None) is None
+    }
+    return _dump(scalars) if scalars else ""

@@ -1,0 +1,135 @@
+"""What is written down at each point of a step, and what a replay restores there first."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+from . import _native, _sites
+from ._entry import Entry, Value
+from ._holder import Holder, batch_holder
+from ._loops import Loop
+from ._merge import Merger
+from ._native import Kind, Phase, Role
+from ._randomness import Randomness
+from ._recorded import Recorded
+from ._roots import Roots
+from ._sites import Site
+from ._state import State
+from ._variables import Variables, find_counter
+
+_NO_TARGETS: frozenset[str] = frozenset()
+
+
+class Points:
+    def __init__(self, replaying: bool) -> None:
+        self.roots = Roots()
+        self.randomness = Randomness()
+        self.loop_code: set[int] = set()  # ids of the code objects that hold training loops
+        self.micro_batch = 0
+        self._variables = Variables()
+        self._replaying = replaying
+
+    def _expect(self, kind: Kind, name: str) -> Recorded | None:
+        return Recorded.expect(kind, name) if self._replaying else None
+
+    def _entry(self, kind: Kind, name: str, site: Site, phase: Phase = Phase.FORWARD) -> Entry:
+        return Entry(kind, name, site, phase, self.micro_batch)
+
+    def _sync_randomness(self, recorded: Recorded | None) -> list[Value]:
+        if recorded is None:
+            return self.randomness.observe()
+        self.randomness.restore(recorded)
+        return self.randomness.observe() + recorded.notes()
+
+    def _sync_variables(
+        self, frame: FrameType, targets: frozenset[str], state: State, recorded: Recorded | None, deep: bool = False
+    ) -> tuple[list[Holder], list[Value]]:
+        holders = self._variables.holders(frame, self.loop_code, targets, state, deep)
+        if recorded is not None:
+            self._variables.restore(holders, recorded, deep)
+        found = self._variables.observe(holders, state, deep)
+        for root in found.roots:
+            self.roots.add(root)
+        tracked = state.observe_tracked() if deep else found
+        for root in tracked.roots:
+            self.roots.add(root)
+        self.randomness.adopt(tracked.generators | found.generators, complete=deep)
+        return holders, found.values
+
+    def origin(self, values: list[Value]) -> None:
+        """`values` were observed when torch was imported, which is now in a replay."""
+        recorded = self._expect(Kind.ORIGIN, "")
+        Entry(Kind.ORIGIN).add(values if recorded is None else self._sync_randomness(recorded)).commit()
+
+    def snapshot(self, frame: FrameType, name: str, targets: frozenset[str] = _NO_TARGETS) -> None:
+        """Takes or restores a snapshot if one is due. A warm-up's steps are looked at as closely in any
+        case, to learn what changes."""
+        wanted = _native.wanted() & _native.WANT_SNAPSHOT
+        recorded = self._expect(Kind.SNAPSHOT, name) if wanted else None
+        if not wanted or (self._replaying and recorded is None):
+            if _native.step() <= _native.WARM_UP_STEPS:
+                self._sync_variables(frame, targets, State(self.roots), None, deep=True)
+            return
+        entry = self._entry(Kind.SNAPSHOT, name, _sites.site_of(frame))
+        _, variables = self._sync_variables(frame, targets, State(self.roots), recorded, deep=True)
+        state = State(self.roots)  # the variables may have led to more models
+        if recorded is not None:
+            state.restore(recorded)
+            self.randomness.restore(recorded)
+        entry.add(state.observe() + state.observe_gradients() + self.randomness.observe() + variables).commit()
+
+    def top(self, frame: FrameType, loop: Loop, is_boundary: bool) -> None:
+        recorded = self._expect(Kind.TOP, loop.name)
+        holders, values = self._sync_variables(frame, loop.targets, State(self.roots), recorded)
+        values += self._sync_randomness(recorded) + (find_counter(holders) if is_boundary else [])
+        is_users = _sites.is_user_file(frame.f_code.co_filename)
+        site = _sites.site_at(frame.f_code.co_filename, loop.lines[0]) if is_users else _sites.site_of(frame)
+        self._entry(Kind.TOP, loop.name, site).add(values).commit()
+
+    def call(self, name: str, arguments: dict[str, Any], with_variables: bool) -> None:
+        """In a replay, leaves the recorded arguments in `arguments`."""
+        frame = sys._getframe()
+        recorded = self._expect(Kind.CALL, name)
+        state = State(self.roots)
+        values = self._sync_variables(frame, _NO_TARGETS, state, recorded)[1] if with_variables else []
+        holder = batch_holder("input", arguments)
+        if recorded is not None:
+            holder.restore(recorded, Merger(recorded))
+            state.restore_settings(recorded)
+        values += holder.observe_whole(Role.INPUT, is_state=False) + state.observe_settings()
+        self._entry(Kind.CALL, name, _sites.site_of(frame)).add(values + self._sync_randomness(recorded)).commit()
+
+    def fetch(self, batch: Any, error: Exception | None, spare: Any) -> tuple[Any, Exception | None]:
+        """Takes what a data loader gave or raised, and returns what the job is to get instead.
+
+        `spare` is an earlier batch, which lends its types when the loader gave none.
+        """
+        site = _sites.site_of(sys._getframe())
+        recorded = self._expect(Kind.FETCH, "")
+        members = {"batch": batch if error is None else spare}
+        holder = batch_holder("loader", members)
+        if recorded is not None and recorded.flags & _native.EXHAUSTED:
+            error = error if isinstance(error, StopIteration) else StopIteration()
+        elif recorded is not None and recorded.read_tree(holder.name) is not None:
+            holder.restore(recorded, Merger(recorded))
+            error = None
+        values = holder.observe_whole(Role.INPUT, is_state=False) if error is None else []
+        entry = self._entry(Kind.FETCH, "", site, Phase.DATA).add(values + self._sync_randomness(recorded))
+        if error is None or isinstance(error, StopIteration):
+            entry.commit(0 if error is None else _native.EXHAUSTED)
+        else:
+            entry.commit(_native.FAILED, error)
+        return members["batch"], error
+
+    def backward(self, losses: list[Any]) -> None:
+        self._expect(Kind.BACKWARD, "")
+        values = [Value(f"loss[{index}]" if index else "loss", Role.LOSS, each) for index, each in enumerate(losses)]
+        entry = self._entry(Kind.BACKWARD, "", _sites.site_of(sys._getframe()))
+        entry.add(values + self.randomness.observe(), store=False).commit()
+
+    def update(self) -> None:
+        self._expect(Kind.UPDATE, "")
+        state = State(self.roots)
+        entry = Entry(Kind.UPDATE, "", _sites.site_of(sys._getframe()), Phase.UPDATE, max(0, self.micro_batch - 1))
+        entry.add([*state.observe(), *self.randomness.observe(), state.observe_lengths()], store=False).commit()
+        self.micro_batch = 0

@@ -1,0 +1,123 @@
+"""Every random number generator of the job: their states as bytes, and restoring them."""
+
+import ctypes
+import json
+import random
+import struct
+from typing import Any
+
+import torch
+
+from . import _memory
+from ._entry import Value
+from ._native import STORE, Role
+from ._recorded import Recorded
+
+try:
+    import numpy.random
+
+    _NUMPY_GENERATORS: tuple[type, ...] = (numpy.random.Generator, numpy.random.RandomState)
+    _GLOBALS: dict[str, Any] = {"numpy": numpy.random.mtrand._rand}
+except ImportError:
+    _NUMPY_GENERATORS, _GLOBALS = (), {}
+
+_GLOBALS |= {"torch": torch.default_generator, "python": random._inst}  # type: ignore[attr-defined]
+_PYTHON_STATE = struct.Struct("625I?d")
+_FIRST_NUMBER = 1 << 62  # generators are numbered apart from storages
+
+
+def is_generator_type(kind: type) -> bool:
+    known = (torch.Generator, random.Random, *_NUMPY_GENERATORS)
+    return issubclass(kind, known) and not issubclass(kind, random.SystemRandom)
+
+
+def recipe(generator: Any) -> str:
+    """What `make` needs to build another of this kind."""
+    if isinstance(generator, torch.Generator):
+        return f"torch {generator.device}"
+    if isinstance(generator, random.Random):
+        return "python "
+    return f"numpy {type(getattr(generator, 'bit_generator', generator)).__name__}"
+
+
+def make(description: str) -> Any:
+    family, _, detail = description.partition(" ")
+    if family == "torch":
+        return torch.Generator(detail)
+    if family == "python":
+        return random.Random()
+    if detail in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"):
+        return numpy.random.Generator(getattr(numpy.random, detail)())
+    return numpy.random.RandomState()
+
+
+def state_of(generator: Any) -> bytes:
+    if isinstance(generator, torch.Generator):
+        state = generator.get_state()
+        return ctypes.string_at(state.data_ptr(), state.numel())
+    if isinstance(generator, random.Random):
+        _, words, gauss = random.Random.getstate(generator)
+        return _PYTHON_STATE.pack(*words, gauss is not None, gauss or 0.0)
+    is_legacy = isinstance(generator, numpy.random.RandomState)
+    fields = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
+    return json.dumps(fields, default=lambda words: {words.dtype.name: words.tobytes().hex()}).encode()
+
+
+def _decode_words(fields: dict[str, Any]) -> Any:
+    for dtype in ("uint32", "uint64"):
+        if dtype in fields:
+            return numpy.frombuffer(bytes.fromhex(fields[dtype]), dtype)
+    return fields
+
+
+def _set_state(generator: Any, state: bytes) -> None:
+    if isinstance(generator, torch.Generator):
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+    elif isinstance(generator, random.Random):
+        *words, has_gauss, gauss = _PYTHON_STATE.unpack(state)
+        random.Random.setstate(generator, (3, tuple(words), gauss if has_gauss else None))
+    elif isinstance(generator, numpy.random.RandomState):
+        generator.set_state(json.loads(state, object_hook=_decode_words))
+    else:
+        generator.bit_generator.state = json.loads(state, object_hook=_decode_words)
+
+
+def identity(generator: Any) -> int:
+    """The dispatcher wraps a torch generator anew for each call."""
+    return int(getattr(generator, "_cdata", id(generator)))
+
+
+def memory_of(generator: Any, state: bytes) -> _memory.Memory:
+    return _memory.of_bytes(state, b"state", _FIRST_NUMBER + identity(generator) if _memory.storages.active else 0)
+
+
+class Randomness:
+    def __init__(self) -> None:
+        self._private: dict[str, Any] = {}
+
+    def adopt(self, found: dict[str, Any], complete: bool) -> None:
+        """Takes in the private generators that a walk of the variables came across, by their paths."""
+        self._private = found if complete else self._private | found
+
+    def generators(self) -> dict[str, Any]:
+        devices = torch.cuda.default_generators if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
+        named = _GLOBALS | {f"torch.cuda:{index}": each for index, each in enumerate(devices)}
+        shared = set(map(identity, named.values()))
+        return named | {name: each for name, each in self._private.items() if identity(each) not in shared}
+
+    def name_of(self, generator: Any) -> str:
+        names = (name for name, each in self.generators().items() if identity(each) == identity(generator))
+        return next(names, "a private generator")
+
+    def observe(self) -> list[Value]:
+        return [
+            Value(name, Role.RNG, memory_of(generator, state_of(generator)), STORE)
+            for name, generator in self.generators().items()
+        ]
+
+    def restore(self, recorded: Recorded) -> None:
+        for name, generator in self.generators().items():
+            state = recorded.read_bytes(name)
+            if state is not None and state != state_of(generator):
+                _set_state(generator, state)
+                recorded.note(name + " generator")

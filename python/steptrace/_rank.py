@@ -1,0 +1,268 @@
+"""One process of the job: turns what the hooks see into points, steps and events."""
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from . import _memory, _native, _settings, _sites, _steering
+from ._boundaries import Boundaries
+from ._entry import Entry
+from ._events import Events
+from ._guard import guarded
+from ._host import HostWatch
+from ._lines import Lines
+from ._native import Kind, Phase
+from ._points import Points
+
+_LAUNCHER_ERRORS = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException", "CalledProcessError")
+
+
+class Rank:
+    def __init__(self, mode: int, module_call: CodeType) -> None:
+        self.replaying = mode == _native.REPLAY
+        self.inside: Phase | None = None  # the model, backward pass, update or loader that is running
+        self.thread: int | None = threading.get_ident()  # the one that trains; None once we have stopped
+        self.points = Points(self.replaying)
+        self.lines = Lines(self._on_watched_line)
+        self.events: Events | None = None
+        self.jumped = False
+        self._boundaries = Boundaries(self.points.roots, self.lines, self.points.loop_code)
+        self._module_call = module_call
+        self._origin = self.points.randomness.observe()
+        self._attached = self._started = self._described = False
+        self._variables_due = self._has_backward = self._has_work = False
+        self._stale_frames: set[int] = set()
+        self._unscaled: tuple[int, _memory.Memory | None] = (0, None)
+
+    def stop(self) -> None:
+        self.thread = None
+        self.lines.stop()
+        self._follow_wishes(0)
+
+    def after_fork(self) -> None:
+        """The child of a rank is a worker. The child of anything else may yet become a rank."""
+        if self._attached:
+            self.stop()
+        else:
+            self.thread = threading.get_ident()
+
+    def attach(self) -> bool:
+        """Joins the trace. Launchers import torch too, so a recording waits for a sign of training."""
+        if not self._attached and self.thread is not None:
+            self._attached = True
+            argv = [os.fsencode(each) for each in (sys.executable, *sys.orig_argv[1:])]
+            is_worker = torch.utils.data.get_worker_info() is not None
+            directory = os.fsencode(_sites.START_DIRECTORY)
+            if is_worker or not _native.attach((ctypes.c_char_p * (len(argv) + 1))(*argv), directory):
+                self.stop()
+                return False
+            self.points.origin(self._origin)
+            self._follow_wishes(_native.wanted())
+        return self.thread is not None
+
+    def is_outermost(self) -> bool:
+        return self.inside is None and threading.get_ident() == self.thread
+
+    def may_take_over(self) -> bool:
+        """A job may train on a thread of its own."""
+        return not self._started and self.inside is None and self.thread is not None
+
+    def _phase(self) -> Phase:
+        if self.inside is not None:
+            return self.inside
+        return Phase.UPDATE if self._has_backward and not torch.is_grad_enabled() else Phase.FORWARD
+
+    def _follow_wishes(self, wishes: int) -> None:
+        if wishes & _native.WANT_EXIT:
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            os._exit(0)
+        if wishes & _native.WANT_EVENTS and self.events is None:
+            _memory.storages.active = True
+            self.events = Events(self.points, self._phase, self._module_call, self.replaying)
+            self.events.install()
+            if wishes & _native.WANT_HOST_EVENTS:
+                self.events.host = HostWatch(self.points)
+                self.lines.watch_user_code(guarded(self.events.host.on_line))
+        elif not wishes & _native.WANT_EVENTS and self.events is not None:
+            self.events.lift()
+            self.events.muted = True
+            self.events = None
+            self.lines.watch_user_code(None)
+            _memory.storages.forget()
+        if not wishes and self.thread is not None:
+            self.stop()
+
+    @contextlib.contextmanager
+    def _restoring(self) -> Iterator[None]:
+        """What a replay overwrites is not the job's doing."""
+        host = self.events.host if self.events is not None else None
+        if host is not None:
+            host.check()
+        yield
+        if host is not None:
+            host.forget_changes()
+
+    def _describe(self) -> None:
+        if not self._described:
+            self._described = True
+            _settings.log_settings()
+
+    def _end_step(self) -> None:
+        self._describe()
+        with self._restoring():
+            self.points.update()
+        self._boundaries.begin_step()
+        self._started = self._variables_due = True
+        self._has_backward = self._has_work = False
+        if self.events is not None and self.events.host is not None:
+            self.events.host.begin_step()
+        self._follow_wishes(_native.wanted())
+        self.lines.resume()
+
+    def _on_watched_line(self, frame: FrameType) -> None:
+        loop = self._boundaries.loop_starting_at(frame)
+        if (loop is not None or id(frame) in self._stale_frames) and self.is_outermost():
+            self._on_loop_line(frame)
+
+    @guarded
+    def _on_loop_line(self, frame: FrameType) -> None:
+        loop = self._boundaries.loop_starting_at(frame)
+        if loop is not None:
+            if self._boundaries.has_stepped():
+                self._end_step()
+            is_boundary = loop is self._boundaries.boundary
+            with self._restoring():
+                if is_boundary:
+                    self._boundaries.boundary = None
+                    self._snapshot(frame, loop.name, loop.targets)
+                self.points.top(frame, loop, is_boundary)
+            self._variables_due = True
+        if id(frame) in self._stale_frames:
+            self._stale_frames.remove(id(frame))
+            _steering.steer(frame, self._boundaries.loop_names)
+
+    def _snapshot(self, frame: FrameType, name: str, targets: frozenset[str]) -> None:
+        _memory.storages.active |= self.replaying  # the snapshot names the tensors that events then read
+        self.points.snapshot(frame, name, targets)
+        if not self.replaying:
+            return
+        wishes = _native.wanted()
+        if wishes & _native.JUMPED and not self.jumped:
+            self.jumped = True
+            self._stale_frames = {id(each) for each in _sites.stack(frame) if id(each.f_code) in self.points.loop_code}
+        self._follow_wishes(wishes)
+
+    def _call(self, name: str, arguments: dict[str, Any]) -> None:
+        with self._restoring():
+            if not self._started:
+                self._started = self._variables_due = True
+                self.thread = threading.get_ident()
+                _settings.share_threads()
+                self._snapshot(sys._getframe(), "", frozenset())
+            self.points.call(name, arguments, self._variables_due)
+        self._variables_due, self._has_backward, self._has_work = False, False, True
+
+    @guarded
+    def before_model(self, module: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any] | None:
+        """Returns the arguments to call it with, if they are to be replaced."""
+        if torch._C._current_graph_task_id() != -1 or torch._C._get_tracing_state() is not None:
+            return None
+        self.points.roots.add(module)
+        name = self.points.roots.module_name(module)
+        trains = name is not None and torch.is_grad_enabled() and next(module.parameters(), None) is not None
+        if name is None or not trains or not self.attach():
+            return None
+        arguments = {str(index): each for index, each in enumerate(args)} | kwargs
+        self._call(name, arguments)
+        return [arguments[str(index)] for index in range(len(args))], {key: arguments[key] for key in kwargs}
+
+    @guarded
+    def note_scaled(self, scaled: torch.Tensor, loss: torch.Tensor) -> None:
+        """A scaled loss may overflow as a matter of routine, so the record holds the loss itself."""
+        self._unscaled = (id(scaled), _memory.of_tensor(loss.detach()))
+
+    @guarded
+    def before_backward(self, tensors: Any) -> None:
+        (scaled, loss), self._unscaled = self._unscaled, (0, None)
+        roots = tensors if isinstance(tensors, list | tuple) else [tensors]
+        losses = [loss if id(each) == scaled else each for each in roots if isinstance(each, torch.Tensor)]
+        if self.attach():
+            self._boundaries.note_backward()
+            with self._restoring():
+                self.points.backward([each for each in losses if each is not None])
+            self._has_work = True
+
+    def after_backward(self) -> None:
+        self.points.micro_batch += 1
+        self._variables_due = self._has_backward = True
+
+    @guarded
+    def after_fetch(self, batch: Any, error: Exception | None, spare: Any) -> tuple[Any, Exception | None]:
+        with self._restoring():
+            return self.points.fetch(batch, error, spare) if self.attach() else (batch, error)
+
+    @guarded
+    def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        self.points.roots.optimizers.add(optimizer)
+        self.attach()
+
+    @guarded
+    def before_update(self, optimizer: object) -> None:
+        if self._boundaries.has_stepped(optimizer):  # a second turn, with no loop top seen in between
+            self._end_step()
+
+    @guarded
+    def note_update(self, optimizer: object) -> None:
+        if self.attach():
+            self._boundaries.note_update(optimizer)
+
+    @guarded
+    def end_step_if_complete(self) -> None:
+        if self._boundaries.is_complete():
+            self._end_step()
+
+    @guarded
+    def track(self, state: dict[str, object]) -> None:
+        self.points.roots.tracked.update(state)
+        self.attach()
+
+    def take_inputs(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        arguments = {str(index): each for index, each in enumerate(values)}
+        if (self.is_outermost() or self.may_take_over()) and self.attach():
+            guarded(self._call)("steptrace.inputs", arguments)
+        return tuple(arguments.values())
+
+    @guarded
+    def end_step_explicitly(self) -> None:
+        if not self.attach():
+            return
+        # The first call may come just after an optimizer has ended the same step.
+        just_ended = not self._boundaries.explicit and _native.step() == 1 and not self._has_work
+        self._boundaries.explicit = True
+        if not just_ended:
+            self._boundaries.find_loops()
+            self._end_step()
+
+    @guarded
+    def at_exit(self) -> None:
+        error = getattr(sys, "last_value", None)
+        worth_a_rank = error is not None and type(error).__name__ not in _LAUNCHER_ERRORS
+        if not ((self._attached or worth_a_rank) and self.attach()):
+            return
+        if error is None and self._boundaries.has_stepped():
+            self._end_step()
+        self._describe()
+        if error is not None:
+            site = _sites.site_of_error(error)
+            Entry(Kind.FAILURE, type(error).__name__, site, micro_batch=self.points.micro_batch).commit(0, error)
+        Entry(Kind.EXIT).commit()
+        self.stop()

@@ -1,0 +1,57 @@
+"""The versions, switches and source files that a replay compares with its own."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import sys
+from collections.abc import Iterator
+
+import torch
+
+from . import _native, _sites
+from ._entry import Entry, Value
+from ._native import Kind, Role
+
+_PACKAGES = ("torch", "numpy", "transformers", "accelerate", "deepspeed", "triton")
+
+
+def _settings() -> Iterator[tuple[str, object]]:
+    yield "python", platform.python_version()
+    for name in _PACKAGES:
+        if name in sys.modules:
+            yield name, getattr(sys.modules[name], "__version__", "unknown")
+    yield "processor", f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    yield "threads", torch.get_num_threads()
+    yield "deterministic algorithms", torch.are_deterministic_algorithms_enabled()
+    yield "cudnn.benchmark", torch.backends.cudnn.benchmark
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        yield "gpu", torch.cuda.get_device_name()
+
+
+def _sources() -> Iterator[Value]:
+    for home in _sites.user_modules().values():
+        path = str(home["__file__"])
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                yield Value(_sites.shorten(path), Role.SOURCE, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+def log_settings() -> None:
+    values = [Value(name, Role.SETTING, str(value)) for name, value in _settings()]
+    Entry(Kind.SETTINGS).add([*values, *_sources()]).commit()
+
+
+def share_threads() -> None:
+    """Lets the digest use torch's OpenMP threads, which idle between operators."""
+    try:
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return
+    _native.use_threads(ctypes.cast(parallel, ctypes.c_void_p), torch.get_num_threads())
+
+
+def make_deterministic() -> None:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.backends.cudnn.benchmark = False
+    torch.use_deterministic_algorithms(True)

@@ -1,0 +1,34 @@
+"""Starts the adapter, in a process that has just imported torch."""
+
+import atexit
+import os
+import sys
+
+import torch
+
+import steptrace
+
+from . import _hooks, _native, _settings
+from ._guard import guarded
+from ._rank import Rank
+
+_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed"}
+
+
+def _is_launcher() -> bool:
+    program = next((each for each in sys.orig_argv[1:] if not each.startswith("-")), "")
+    return os.path.basename(program) in _LAUNCHERS or program.startswith(("deepspeed.", "accelerate."))
+
+
+def start() -> None:
+    mode = _native.mode()
+    if mode == _native.OFF or _is_launcher():
+        return
+    if os.environ.get("STEPTRACE_DETERMINISTIC") == "1":
+        _settings.make_deterministic()
+    rank = steptrace._current = Rank(mode, _hooks.wrap_module_call(torch.nn.Module.__call__).__code__)
+    _hooks.install(rank)
+    atexit.register(rank.at_exit)
+    os.register_at_fork(after_in_child=rank.after_fork)
+    if mode == _native.REPLAY or "STEPTRACE_EVENTS" in os.environ:
+        guarded(rank.attach)()  # step 0 starts here

@@ -1,0 +1,132 @@
+#include "replay/compare.h"
+
+#include "base/value.h"
+#include "store/cursor.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+const char *st_role_name(uint16_t role)
+{
+    static const char *const names[] = {
+        [STEPTRACE_WEIGHT] = "weight",         [STEPTRACE_BUFFER] = "buffer",
+        [STEPTRACE_MOMENT] = "optimizer state", [STEPTRACE_GRADIENT] = "gradient",
+        [STEPTRACE_HYPERPARAMETER] = "hyperparameters", [STEPTRACE_SCHEDULER] = "scheduler",
+        [STEPTRACE_SCALER] = "loss scaler",    [STEPTRACE_RNG] = "generator",
+        [STEPTRACE_MODE] = "eval and frozen",  [STEPTRACE_VARIABLE] = "variable",
+        [STEPTRACE_INPUT] = "input",           [STEPTRACE_LOSS] = "loss",
+    };
+    return role < ST_COUNT(names) && names[role] ? names[role] : "value";
+}
+
+const char *st_point_name(uint32_t kind)
+{
+    static const char *const names[] = {
+        [STEPTRACE_ORIGIN] = "the start",       [STEPTRACE_SNAPSHOT] = "the snapshot",
+        [STEPTRACE_TOP] = "the loop's top",     [STEPTRACE_FETCH] = "the data loader",
+        [STEPTRACE_CALL] = "the model call",    [STEPTRACE_BACKWARD] = "the backward call",
+        [STEPTRACE_UPDATE] = "the update's end",
+    };
+    return kind < ST_COUNT(names) && names[kind] ? names[kind] : "an entry";
+}
+
+static void note(st_comparison *comparison, int64_t step, const char *format, ...) ST_PRINTF(3);
+static void note(st_comparison *comparison, int64_t step, const char *format, ...)
+{
+    if (comparison->step >= 0)
+        return;
+    comparison->step = step;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(comparison->difference, sizeof comparison->difference, format, arguments);
+    va_end(arguments);
+}
+
+/* Variables hold clock readings and the like. Whatever of them matters shows in the results. */
+static bool is_checked(const st_log *log, const st_value *value)
+{
+    if (value->role == STEPTRACE_INPUT)
+        return !st_value_is_text(log, value);
+    return value->role == STEPTRACE_LOSS || value->role < STEPTRACE_VARIABLE;
+}
+
+/* A tensor that is passed twice is listed once, and one process may pass a copy instead. */
+static bool has_input(const st_log *log, const st_entry *entry, st_digest digest)
+{
+    ST_EACH_VALUE (value, log, entry)
+        if (value->role == STEPTRACE_INPUT && st_digest_equal(value->summary.digest, digest))
+            return true;
+    return false;
+}
+
+/* True if any value differs. */
+static bool compare_values(st_comparison *comparison, const st_log *reference, const st_entry *entry,
+                           const st_log *replay, const st_entry *twin)
+{
+    bool differs = false;
+    for (size_t i = 0; i < entry->value_count; i++) {
+        const st_value *value = &reference->values.items[entry->first_value + i];
+        if (!is_checked(reference, value))
+            continue;
+        const st_value *other = st_value_twin(replay, twin, reference, value, i);
+        if (other ? st_value_same(reference, value, replay, other)
+                  : value->role == STEPTRACE_RNG || has_input(replay, twin, value->summary.digest))
+            continue;
+        differs = true;
+        comparison->distance = fmax(comparison->distance, other ? st_value_distance(value, other) : INFINITY);
+        note(comparison, entry->step, "%s %s %s at %s of step %" PRId64, st_role_name(value->role),
+             value->role == STEPTRACE_LOSS ? "value" : st_log_text(reference, value->name),
+             other ? "differs" : "is missing", st_point_name(entry->kind), entry->step);
+    }
+    return differs;
+}
+
+static void compare_point(st_comparison *comparison, const st_log *reference, const st_entry *entry,
+                          const st_log *replay, int64_t first)
+{
+    const st_entry *twin = st_find_point(replay, entry->step, entry->ordinal);
+    bool counts = entry->step >= first || entry->kind == STEPTRACE_SNAPSHOT;
+    if (!twin) {
+        if (entry->kind == STEPTRACE_FETCH)
+            return;
+        note(comparison, entry->step, "the replay did not reach %s of step %" PRId64 " (%s:%d)",
+             st_point_name(entry->kind), entry->step, st_log_text(reference, entry->file), entry->line);
+        comparison->broken |= counts;
+        return;
+    }
+    bool differs = compare_values(comparison, reference, entry, replay, twin);
+    if (entry->kind != STEPTRACE_BACKWARD && entry->kind != STEPTRACE_UPDATE)
+        comparison->broken |= differs && counts;
+    else if (counts)
+        comparison->results_differ |= differs;
+    else if (entry->kind == STEPTRACE_UPDATE)
+        comparison->start_differs = differs;
+    if (entry->kind == STEPTRACE_SNAPSHOT && entry->step == first)
+        comparison->start_differs = false;
+}
+
+static bool is_followed(const st_entry *entry)
+{
+    return st_entry_is_point(entry) && !(entry->flags & STEPTRACE_WARM_UP);
+}
+
+st_comparison st_compare(const st_log *reference, const st_log *replay, int64_t first)
+{
+    st_comparison comparison = {.step = -1};
+    ST_EACH_ENTRY (entry, reference)
+        if (is_followed(entry) && entry->ordinal >= 0 && entry->kind != STEPTRACE_ORIGIN)
+            compare_point(&comparison, reference, entry, replay, first);
+    /* A step that was cut short in the recording may go further in the replay. */
+    ST_EACH_ENTRY (entry, replay) {
+        if (!is_followed(entry) || entry->ordinal >= 0 || entry->kind == STEPTRACE_FETCH || entry->step < first ||
+            !st_find_entry(reference, entry->step, STEPTRACE_UPDATE))
+            continue;
+        note(&comparison, entry->step, "only the replay passes %s at %s:%d in step %" PRId64,
+             st_point_name(entry->kind), st_log_text(replay, entry->file), entry->line, entry->step);
+        comparison.broken = true;
+    }
+    return comparison;
+}

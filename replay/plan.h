@@ -1,0 +1,28 @@
+/* Choosing where a replay starts, and gathering what each rank needs from the trace. */
+#ifndef ST_PLAN_H
+#define ST_PLAN_H
+
+#include "replay/request.h"
+#include "store/trace.h"
+
+typedef struct {
+    int64_t number;
+    st_log launch; /* step 0's records, which begin with the launch */
+    st_log points; /* the origin, the snapshots to restore, and the records from the first of those on */
+} st_rank_plan;
+
+typedef struct {
+    ST_ARRAY(st_rank_plan) ranks;
+    int64_t start;         /* the step of the first snapshot */
+    double seconds_before; /* what the recording took to get there */
+    double seconds;        /* and to the end of the last step */
+} st_plan;
+
+/* Free the plan even if this fails. */
+bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_strings *notes, st_error *error);
+void st_plan_free(st_plan *plan);
+
+/* NULL if every class in the list is known, and otherwise the names that are. */
+const char *st_withhold_check(const char *classes);
+
+#endif

@@ -1,0 +1,89 @@
+#include "replay/processes.h"
+
+#include "base/files.h"
+
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Once a rank has ended, the others may wait for it for ever. */
+enum { STRAGGLER_SECONDS = 60 };
+
+void st_supervision_begin(st_supervision *supervision)
+{
+    const int signals[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    supervision->interruption = 0;
+    signal(SIGCHLD, SIG_DFL);
+    sigemptyset(&supervision->watched);
+    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
+        struct sigaction action;
+        if (sigaction(signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN) /* as under nohup */
+            sigaddset(&supervision->watched, signals[i]);
+    }
+    sigprocmask(SIG_BLOCK, &supervision->watched, &supervision->before);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+void st_supervision_enter_child(const st_supervision *supervision)
+{
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigprocmask(SIG_SETMASK, &supervision->before, NULL);
+}
+
+static size_t reap(st_process *ranks, size_t count)
+{
+    size_t running = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (ranks[i].running && waitpid(ranks[i].id, &ranks[i].status, WNOHANG) != 0)
+            ranks[i].running = false;
+        running += ranks[i].running;
+    }
+    return running;
+}
+
+/* Every child is a rank or an orphan of one, and ending it hands its own children over. */
+static void end_descendants(void)
+{
+    st_path path;
+    st_path_set(path, "/proc/self/task/%d/children", getpid());
+    for (bool found = true; found;) {
+        FILE *children = fopen(path, "re");
+        int child = 0;
+        found = children && fscanf(children, "%d", &child) == 1 && child > 0 && kill(child, SIGKILL) == 0 &&
+                waitpid(child, NULL, 0) == child;
+        if (children)
+            fclose(children);
+    }
+}
+
+bool st_supervision_wait(st_supervision *supervision, st_process *ranks, size_t count, double seconds)
+{
+    int64_t deadline = st_steady_time() + (int64_t)(seconds * ST_SECOND);
+    size_t running;
+    while ((running = reap(ranks, count)) > 0 && !supervision->interruption && st_steady_time() < deadline) {
+        int64_t soon = st_steady_time() + (int64_t)STRAGGLER_SECONDS * ST_SECOND;
+        if (running < count && soon < deadline)
+            deadline = soon;
+        int received = sigtimedwait(&supervision->watched, NULL, &(struct timespec){.tv_sec = 1});
+        if (received > 0 && received != SIGCHLD)
+            supervision->interruption = received;
+    }
+    for (size_t i = 0; i < count; i++) {
+        kill(-ranks[i].id, SIGKILL);
+        if (ranks[i].running) {
+            kill(ranks[i].id, SIGKILL);
+            waitpid(ranks[i].id, &ranks[i].status, 0);
+        }
+    }
+    end_descendants();
+    return running == 0;
+}
+
+void st_supervision_end(const st_supervision *supervision)
+{
+    if (supervision->interruption)
+        raise(supervision->interruption);
+    sigprocmask(SIG_SETMASK, &supervision->before, NULL);
+}

@@ -1,0 +1,33 @@
+/* Waiting for a replay's ranks, and leaving no process behind. */
+#ifndef ST_PROCESSES_H
+#define ST_PROCESSES_H
+
+#include <signal.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+typedef struct {
+    pid_t id;
+    int status;
+    bool running;
+} st_process;
+
+typedef struct {
+    sigset_t watched, before;
+    int interruption; /* the signal that asked this command to end, or 0 */
+} st_supervision;
+
+/* Holds back signals that would end this command, and adopts the ranks' orphans. */
+void st_supervision_begin(st_supervision *supervision);
+
+/* For a rank, between fork and exec. */
+void st_supervision_enter_child(const st_supervision *supervision);
+
+/* Waits for the ranks and then ends all their descendants. False if the time ran out. */
+bool st_supervision_wait(st_supervision *supervision, st_process *ranks, size_t count, double seconds);
+
+/* Does not return if a signal was held back. */
+void st_supervision_end(const st_supervision *supervision);
+
+#endif

@@ -1,0 +1,292 @@
+#include "replay/replay.h"
+
+#include "base/text.h"
+#include "base/value.h"
+#include "capture/protocol.h"
+#include "replay/surroundings.h"
+#include "replay/trial.h"
+#include "replay/varying.h"
+#include "store/cursor.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+
+/* The spread is one sample of a random quantity, hence the wide margin. */
+static const double spread_margin = 100;
+static const double rounding_floor = 1e-6;
+/* Hashing takes PyTorch down another path in a few operators, which only rounds differently. */
+static const double rounding_limit = 1e-3;
+
+enum { LONGEST_UNASKED_FALLBACK_SECONDS = 900, MOST_RESYNCED = 20 };
+
+typedef struct {
+    st_replay *result;
+    st_trace *trace;
+    const st_request *request;
+    st_plan plan;
+    st_trial_kind kind;
+    st_trial trial; /* the one whose events are reported */
+    size_t focus;
+} replayer;
+
+const char *st_fidelity_name(st_fidelity fidelity)
+{
+    return (const char *[]){"exact", "inexact", "approximate", "diverged"}[fidelity];
+}
+
+bool st_within_spread(double distance, double spread)
+{
+    return distance <= spread_margin * spread + rounding_floor;
+}
+
+static bool run(replayer *self, st_trial *trial, st_trial_kind kind, st_error *error)
+{
+    self->result->trials++;
+    return st_trial_run(trial, &self->plan, self->request, kind, error);
+}
+
+static const st_log *log_of(const replayer *self, const st_trial *trial)
+{
+    return &trial->ranks.items[self->focus].log;
+}
+
+static st_comparison compare_with_recording(const replayer *self, const st_trial *trial, size_t rank)
+{
+    return st_compare(&self->plan.ranks.items[rank].points, &trial->ranks.items[rank].log, self->request->first);
+}
+
+static void choose_focus(replayer *self)
+{
+    for (self->focus = self->plan.ranks.count; self->focus-- > 0;) {
+        st_comparison comparison = compare_with_recording(self, &self->trial, self->focus);
+        if (self->focus == 0 || !st_comparison_is_exact(&comparison)) {
+            self->result->comparison = comparison;
+            return;
+        }
+    }
+}
+
+/* Sets `varies` if another replay gives other results than the first. */
+static bool measure_spread(replayer *self, bool *varies, st_error *error)
+{
+    st_replay *result = self->result;
+    st_trial again;
+    bool ran = run(self, &again, self->kind, error);
+    if (ran) {
+        st_comparison between = st_compare(log_of(self, &self->trial), log_of(self, &again), self->request->first);
+        *varies = between.start_differs || between.results_differ;
+        result->spread = fmax(result->spread, between.distance);
+        if (*varies && !result->varying)
+            result->varying = st_find_varying_event(log_of(self, &self->trial), log_of(self, &again));
+    }
+    st_trial_free(&again);
+    return ran;
+}
+
+static bool try_unhashed(replayer *self, st_error *error)
+{
+    st_trial plain;
+    st_trial_kind kind = self->kind;
+    kind.hashed = false;
+    st_say("both replays agree; replaying without hashing, to see whether hashing is the cause");
+    bool ran = run(self, &plain, kind, error);
+    st_comparison comparison = ran ? compare_with_recording(self, &plain, self->focus) : (st_comparison){.broken = true};
+    if (st_comparison_is_exact(&comparison)) {
+        self->result->fidelity = ST_INEXACT;
+        ST_ADD(self->result->notes, st_format("A replay without hashing matched the recording bit for bit. PyTorch "
+                                              "rounds a few operators differently while they are observed."));
+    }
+    st_trial_free(&plain);
+    return ran;
+}
+
+static bool judge(replayer *self, st_error *error)
+{
+    st_replay *result = self->result;
+    choose_focus(self);
+    const st_comparison *comparison = &result->comparison;
+    result->fidelity = st_comparison_is_exact(comparison) ? ST_EXACT : ST_DIVERGED;
+    result->varying = NULL;
+    result->spread = 0;
+    if (result->fidelity == ST_EXACT || comparison->broken)
+        return true;
+    st_say("%s; replaying again, to see whether replays differ from each other", comparison->difference);
+    bool varies = false;
+    if (!measure_spread(self, &varies, error))
+        return false;
+    if (!varies)
+        return comparison->distance > rounding_limit || try_unhashed(self, error);
+    if (!st_within_spread(comparison->distance, result->spread) && !measure_spread(self, &varies, error))
+        return false;
+    if (st_within_spread(comparison->distance, result->spread))
+        result->fidelity = comparison->start_differs ? ST_APPROXIMATE : ST_INEXACT;
+    return true;
+}
+
+/* A jump skips code that may have built or changed something which no snapshot holds. */
+static bool fall_back(replayer *self, st_error *error)
+{
+    st_replay *result = self->result;
+    if (result->fidelity != ST_DIVERGED || !self->kind.jump || self->plan.start <= ST_WARM_UP_STEPS ||
+        self->request->options.withhold)
+        return true;
+    st_short time = st_show_duration(self->plan.seconds);
+    if (self->plan.seconds_before > LONGEST_UNASKED_FALLBACK_SECONDS) {
+        ST_ADD(result->notes, st_format("The jump to step %" PRId64 " could not be verified. Next: add --no-jump to run "
+                                        "the loop up to there, which takes about %s.", self->plan.start, time.text));
+        return true;
+    }
+    st_say("the jump could not be verified (%s); running the loop up to step %" PRId64 " instead, which takes about %s",
+           result->comparison.difference, self->plan.start, time.text);
+    char *note = st_format("The jump to step %" PRId64 " could not be verified (%s), so the loop was run up to there.",
+                           self->plan.start, result->comparison.difference);
+    st_trial jumped = self->trial;
+    self->kind.jump = false;
+    result->varying = NULL;
+    bool ran = run(self, &self->trial, self->kind, error);
+    st_comparison between = ran ? st_compare(log_of(self, &jumped), log_of(self, &self->trial), self->request->first)
+                                : (st_comparison){.broken = true};
+    st_trial_free(&jumped);
+    if (!ran || (st_comparison_is_exact(&between) && !result->comparison.broken)) { /* the jump was not the cause */
+        free(note);
+        return ran;
+    }
+    ST_ADD(result->notes, note);
+    return judge(self, error);
+}
+
+static bool has_non_finite_result(const st_log *log, int64_t first)
+{
+    ST_EACH_ENTRY (entry, log)
+        ST_EACH_VALUE (value, log, entry)
+            if (entry->step >= first && entry->kind != STEPTRACE_SNAPSHOT &&
+                (value->role == STEPTRACE_LOSS ? st_non_finite(&value->summary)
+                                               : value->role == STEPTRACE_WEIGHT && value->summary.nans))
+                return true;
+    return false;
+}
+
+static st_reproduction check_symptom(const replayer *self)
+{
+    const st_log *recorded = &self->plan.ranks.items[self->focus].points;
+    const st_rank_trial *trial = &self->trial.ranks.items[self->focus];
+    int64_t last = self->request->last;
+    const st_entry *failure = st_find_entry(recorded, last, STEPTRACE_FAILURE);
+    const st_entry *again = st_find_entry(&trial->log, last, STEPTRACE_FAILURE);
+    int64_t status = st_trace_figure(&self->trace->end, "status", 0);
+    int64_t signal = st_trace_figure(&self->trace->end, "signal", 0);
+    bool back;
+    if (failure)
+        back = again && strcmp(st_log_text(recorded, failure->name), st_log_text(&trial->log, again->name)) == 0 &&
+               (failure->line == again->line ||
+                strcmp(st_log_text(recorded, failure->code), st_log_text(&trial->log, again->code)) == 0);
+    else if (!st_find_entry(recorded, last, STEPTRACE_UPDATE) && (status || signal))
+        back = !again && !self->trial.timed_out &&
+               (WIFSIGNALED(trial->wait_status) ? WTERMSIG(trial->wait_status) == signal
+                                                : status && WEXITSTATUS(trial->wait_status) == status);
+    else if (has_non_finite_result(recorded, self->request->first))
+        back = has_non_finite_result(&trial->log, self->request->first);
+    else
+        return ST_NO_SYMPTOM;
+    return back ? ST_REPRODUCED : ST_NOT_REPRODUCED;
+}
+
+static void add_once(st_strings *names, const char *name)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->items[i], name) == 0)
+            return;
+    if (names->count < MOST_RESYNCED)
+        ST_ADD(*names, st_format("%s", name));
+}
+
+static void count_work(st_replay *result, const st_log *log, int64_t first)
+{
+    ST_EACH_ENTRY (entry, log) {
+        result->steps_run += entry->kind == STEPTRACE_UPDATE;
+        result->events += entry->kind == STEPTRACE_OPERATOR;
+        ST_EACH_VALUE (value, log, entry)
+            if (value->role == STEPTRACE_RESYNCED && entry->step >= first && entry->kind != STEPTRACE_ORIGIN)
+                add_once(&result->resynced, st_log_text(log, value->name));
+    }
+    result->steps_run += log->entries.count && log->entries.items[log->entries.count - 1].kind != STEPTRACE_UPDATE;
+}
+
+static void explain_trouble(const replayer *self)
+{
+    st_replay *result = self->result;
+    const st_rank_trial *trial = &self->trial.ranks.items[self->focus];
+    for (size_t i = 0; i < self->trial.refused.count; i++)
+        ST_ADD(result->notes, st_format("Isolation refused a connection to %s; --allow-network permits it.",
+                                        self->trial.refused.items[i]));
+    if (self->trial.timed_out)
+        ST_ADD(result->notes, st_format("The replay took far longer than the recording did, and was ended."));
+    if (result->fidelity != ST_DIVERGED && result->symptom != ST_NOT_REPRODUCED)
+        return;
+    st_note_missing_variables(&self->plan.ranks.items[self->focus].launch, &result->notes);
+    for (size_t i = 0; trial->wait_status != 0 && i < trial->output.count; i++)
+        ST_ADD(result->notes, st_format("The job printed: %s", trial->output.items[i]));
+}
+
+static void conclude(replayer *self)
+{
+    st_replay *result = self->result;
+    st_rank_trial *trial = &self->trial.ranks.items[self->focus];
+    const st_rank_plan *rank = &self->plan.ranks.items[self->focus];
+    result->rank = rank->number;
+    result->start = self->plan.start;
+    result->symptom = check_symptom(self);
+    count_work(result, &trial->log, self->request->first);
+    st_note_settings(&rank->launch, "the recording", &trial->log, "the replay", &result->notes);
+    explain_trouble(self);
+    result->log = trial->log;
+    trial->log = (st_log){0};
+}
+
+static void announce(const replayer *self)
+{
+    const st_request *request = self->request;
+    st_strings recorded = st_recorded_command(&self->plan.ranks.items[0].launch);
+    char *command = st_quote((const char *const *)(request->options.command ? request->options.command : recorded.items));
+    if (request->first == request->last)
+        st_say("replaying step %" PRId64 " of %s: %s", request->last, self->trace->store.shown, command);
+    else
+        st_say("replaying steps %" PRId64 " to %" PRId64 " of %s: %s", request->first, request->last,
+               self->trace->store.shown, command);
+    double seconds = self->plan.seconds - (self->kind.jump ? self->plan.seconds_before : 0);
+    if (seconds > 30 || !self->kind.jump)
+        st_say("running from step %" PRId64 " takes about %s", self->kind.jump ? self->plan.start : 0,
+               st_show_duration(seconds).text);
+    free(command);
+    st_strings_free(&recorded);
+}
+
+bool st_replay_run(st_replay *replay, st_trace *trace, const st_request *request, st_error *error)
+{
+    *replay = (st_replay){0};
+    replayer self = {
+        .result = replay,
+        .trace = trace,
+        .request = request,
+        .kind = {true, !request->options.no_jump, st_trace_figure(&trace->run, "deterministic", 0) != 0},
+    };
+    bool ran = st_plan_make(&self.plan, trace, request, &replay->notes, error);
+    if (ran)
+        announce(&self);
+    ran = ran && run(&self, &self.trial, self.kind, error) && judge(&self, error) && fall_back(&self, error);
+    if (ran)
+        conclude(&self);
+    st_trial_free(&self.trial);
+    st_plan_free(&self.plan);
+    return ran;
+}
+
+void st_replay_free(st_replay *replay)
+{
+    st_log_free(&replay->log);
+    st_strings_free(&replay->notes);
+    st_strings_free(&replay->resynced);
+    *replay = (st_replay){0};
+}

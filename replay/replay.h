@@ -1,0 +1,36 @@
+/* A replay: as many trials as it takes to say how faithful it is. */
+#ifndef ST_REPLAY_H
+#define ST_REPLAY_H
+
+#include "replay/compare.h"
+#include "replay/request.h"
+#include "store/trace.h"
+
+/* From best to worst. docs/replay.md defines them. */
+typedef enum { ST_EXACT, ST_INEXACT, ST_APPROXIMATE, ST_DIVERGED } st_fidelity;
+
+typedef enum { ST_NO_SYMPTOM, ST_REPRODUCED, ST_NOT_REPRODUCED } st_reproduction;
+
+typedef struct {
+    int64_t rank; /* the one described here: the first that does not match, or else the lowest */
+    st_log log;
+    st_fidelity fidelity;
+    st_reproduction symptom; /* an exception, an exit or a non-finite number that the recorded steps hold */
+    st_comparison comparison;
+    double spread;           /* the distance between two replays */
+    const st_entry *varying; /* in `log`: the event that differs between replays, or NULL */
+    int64_t start, steps_run, events, trials;
+    st_strings notes;
+    st_strings resynced; /* values that the job did not compute again as recorded, and was given */
+} st_replay;
+
+/* Says on standard error what it runs. Free the result even if this fails. */
+bool st_replay_run(st_replay *replay, st_trace *trace, const st_request *request, st_error *error);
+void st_replay_free(st_replay *replay);
+
+const char *st_fidelity_name(st_fidelity fidelity);
+
+/* Whether a distance is about as small as that between two replays. */
+bool st_within_spread(double distance, double spread);
+
+#endif

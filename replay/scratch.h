@@ -1,0 +1,14 @@
+/* The private directory that takes all of a replay's writes. */
+#ifndef ST_SCRATCH_H
+#define ST_SCRATCH_H
+
+#include "base/array.h"
+#include "base/files.h"
+
+bool st_scratch_make(st_path scratch, st_error *error);
+void st_scratch_remove(const char *scratch);
+
+/* Adds the last `count` lines of a file that are not blank. */
+void st_read_tail(const char *path, size_t count, st_strings *lines);
+
+#endif

@@ -1,0 +1,207 @@
+#include "replay/trial.h"
+
+#include "base/frame.h"
+#include "base/text.h"
+#include "capture/protocol.h"
+#include "capture/recorder/job.h"
+#include "replay/processes.h"
+#include "replay/scratch.h"
+#include "replay/surroundings.h"
+#include "store/cursor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* A replay gets this many times as long as the recording took, after time to start. */
+enum { SLOWDOWN_LIMIT = 20, START_UP_SECONDS = 1800, OUTPUT_LINES = 6 };
+
+typedef struct {
+    const st_plan *plan;
+    const st_request *request;
+    st_trial_kind kind;
+    st_installation installation;
+    st_supervision supervision;
+    st_path scratch;
+    int port;
+} launch;
+
+static void engine_path(st_path path, const launch *self, const char *what, const st_rank_plan *rank)
+{
+    st_path_set(path, "%s/engine/%s-%" PRId64, self->scratch, what, rank->number);
+}
+
+static int free_port(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return 0;
+    if (bind(probe, (struct sockaddr *)&address, sizeof address) == 0)
+        getsockname(probe, (struct sockaddr *)&address, &(socklen_t){sizeof address});
+    close(probe);
+    return ntohs(address.sin_port);
+}
+
+static void isolate(const launch *self)
+{
+    static const char *const quiet[][2] = {
+        {"WANDB_MODE", "disabled"},       {"COMET_MODE", "DISABLED"},        {"NEPTUNE_MODE", "debug"},
+        {"CLEARML_OFFLINE_MODE", "1"},    {"SWANLAB_MODE", "disabled"},      {"DISABLE_MLFLOW_INTEGRATION", "TRUE"},
+        {"HF_HUB_DISABLE_TELEMETRY", "1"},
+    };
+    for (size_t i = 0; i < ST_COUNT(quiet); i++)
+        setenv(quiet[i][0], quiet[i][1], 1);
+    unsetenv("MLFLOW_TRACKING_URI");
+    if (self->request->options.allow_network) {
+        setenv("STEPTRACE_ALLOW_NETWORK", "1", 1);
+    } else {
+        unsetenv("STEPTRACE_ALLOW_NETWORK");
+        setenv("HF_HUB_OFFLINE", "1", 1);
+    }
+    st_path path;
+    st_path_set(path, "%s/tmp", self->scratch);
+    setenv("TMPDIR", path, 1);
+    setenv("STEPTRACE_SCRATCH", self->scratch, 1);
+    /* LD_PRELOAD cannot hold a path with a space, which the installation's may have. */
+    st_path_set(path, "%s/engine/isolate.so", self->scratch);
+    st_job_prepend("LD_PRELOAD", strpbrk(self->installation.isolation, " :") ? path : self->installation.isolation);
+}
+
+static void instruct(const launch *self, const st_rank_plan *rank)
+{
+    st_path text;
+    engine_path(text, self, "plan", rank);
+    setenv(ST_ENV_PLAN, text, 1);
+    engine_path(text, self, "log", rank);
+    setenv(ST_ENV_LOG, text, 1);
+    st_job_set_number(ST_ENV_LAST_STEP, self->request->last);
+    st_job_set_number(ST_ENV_JUMP, self->kind.jump);
+    st_job_set_number(ST_ENV_HOST_EVENTS, self->request->host_events);
+    st_job_set_number(ST_ENV_DETERMINISTIC, self->kind.deterministic);
+    st_path_set(text, "%" PRId64 "-%" PRId64, self->request->first, self->request->last);
+    if (self->kind.hashed)
+        setenv(ST_ENV_EVENTS, text, 1);
+    setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
+    if (getenv("MASTER_PORT")) { /* no launcher runs, so rank 0 holds the rendezvous */
+        setenv("MASTER_ADDR", "127.0.0.1", 1);
+        st_job_set_number("MASTER_PORT", self->port);
+        unsetenv("TORCHELASTIC_USE_AGENT_STORE");
+    }
+}
+
+static void become_rank(const launch *self, const st_rank_plan *rank)
+{
+    const st_replay_options *options = &self->request->options;
+    st_supervision_enter_child(&self->supervision);
+    st_path path;
+    engine_path(path, self, "output", rank);
+    int output = options->verbose ? STDERR_FILENO : open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(output, STDOUT_FILENO);
+    dup2(output, STDERR_FILENO);
+
+    st_job_clear_environment();
+    st_apply_environment(&rank->launch);
+    st_job_add_adapter(&self->installation);
+    isolate(self);
+    instruct(self, rank);
+    /* A command that the user gives runs where the user is. */
+    const char *directory = options->command ? "." : st_recorded_directory(&rank->launch);
+    char *const *command = options->command ? options->command : st_recorded_command(&rank->launch).items;
+    if (chdir(directory) != 0) {
+        dprintf(STDERR_FILENO, "cannot enter %s: %s\n", directory, strerror(errno));
+    } else if (command[0]) {
+        execvp(command[0], command);
+        dprintf(STDERR_FILENO, "cannot run %s: %s\n", command[0], strerror(errno));
+    }
+    _exit(127);
+}
+
+static bool write_plans(const launch *self, st_error *error)
+{
+    st_path path;
+    st_path_set(path, "%s/engine/isolate.so", self->scratch);
+    bool written = symlink(self->installation.isolation, path) == 0;
+    for (size_t i = 0; written && i < self->plan->ranks.count; i++) {
+        engine_path(path, self, "plan", &self->plan->ranks.items[i]);
+        int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        written = file >= 0 && st_frame_write(file, &self->plan->ranks.items[i].points);
+        if (file >= 0)
+            close(file);
+    }
+    return written || st_fail(error, "cannot write %s: %s", path, strerror(errno));
+}
+
+static bool run_ranks(launch *self, st_trial *trial, st_error *error)
+{
+    size_t count = self->plan->ranks.count;
+    st_process *processes = st_allocate(count, sizeof *processes);
+    size_t started = 0;
+    fflush(NULL);
+    for (pid_t id; started < count && (id = fork()) >= 0; started++) {
+        if (id == 0)
+            become_rank(self, &self->plan->ranks.items[started]);
+        processes[started] = (st_process){.id = id, .running = true};
+    }
+    bool all = started == count || st_fail(error, "cannot start the replay: %s", strerror(errno));
+    double limit = all ? START_UP_SECONDS + SLOWDOWN_LIMIT * self->plan->seconds : 0;
+    trial->timed_out = !st_supervision_wait(&self->supervision, processes, started, limit);
+    for (size_t i = 0; i < started; i++)
+        ST_ADD(trial->ranks, (st_rank_trial){.wait_status = processes[i].status});
+    free(processes);
+    return all;
+}
+
+static bool collect(const launch *self, const st_rank_plan *rank, st_rank_trial *result, st_error *error)
+{
+    st_path path;
+    engine_path(path, self, "output", rank);
+    st_read_tail(path, OUTPUT_LINES, &result->output);
+    engine_path(path, self, "log", rank);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return st_fail(error, "the job ended before it imported torch%s%s. Next: make the job start here, or give "
+                       "its command after --", result->output.count ? ", with: " : "",
+                       result->output.count ? result->output.items[result->output.count - 1] : "");
+    bool read = st_frames_read(file, 0, &result->log, error) ||
+                st_fail(error, "cannot read the replay's log: %s", error->text);
+    close(file);
+    const st_entry *gap = st_find_entry(&result->log, -1, STEPTRACE_GAP);
+    return read && (!gap || st_fail(error, "the replay stopped: %s", st_log_text(&result->log, gap->error)));
+}
+
+bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *request, st_trial_kind kind,
+                  st_error *error)
+{
+    *trial = (st_trial){0};
+    launch self = {.plan = plan, .request = request, .kind = kind, .port = free_port()};
+    if (!st_installation_find(&self.installation, error))
+        return false;
+    st_supervision_begin(&self.supervision);
+    bool ran = st_scratch_make(self.scratch, error) && write_plans(&self, error) && run_ranks(&self, trial, error);
+    for (size_t i = 0; ran && i < plan->ranks.count; i++)
+        ran = collect(&self, &plan->ranks.items[i], &trial->ranks.items[i], error);
+    if (self.scratch[0]) {
+        st_path path;
+        st_path_set(path, "%s/refused", self.scratch);
+        st_read_tail(path, OUTPUT_LINES, &trial->refused);
+        st_scratch_remove(self.scratch);
+    }
+    st_supervision_end(&self.supervision);
+    return ran;
+}
+
+void st_trial_free(st_trial *trial)
+{
+    for (size_t i = 0; i < trial->ranks.count; i++) {
+        st_log_free(&trial->ranks.items[i].log);
+        st_strings_free(&trial->ranks.items[i].output);
+    }
+    free(trial->ranks.items);
+    st_strings_free(&trial->refused);
+    *trial = (st_trial){0};
+}

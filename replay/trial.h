@@ -1,0 +1,28 @@
+/* One run of the job's ranks under a plan, isolated from the user's files. */
+#ifndef ST_TRIAL_H
+#define ST_TRIAL_H
+
+#include "replay/plan.h"
+
+typedef struct {
+    st_log log;
+    int wait_status;
+    st_strings output; /* the last lines that it printed */
+} st_rank_trial;
+
+typedef struct {
+    ST_ARRAY(st_rank_trial) ranks; /* in the plan's order */
+    st_strings refused;            /* connections that isolation stopped */
+    bool timed_out;
+} st_trial;
+
+typedef struct {
+    bool hashed, jump, deterministic;
+} st_trial_kind;
+
+/* Free the trial even if this fails. */
+bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *request, st_trial_kind kind,
+                  st_error *error);
+void st_trial_free(st_trial *trial);
+
+#endif

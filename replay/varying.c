@@ -1,0 +1,70 @@
+#include "replay/varying.h"
+
+#include "base/value.h"
+#include "store/cursor.h"
+
+#include <string.h>
+
+static bool value_varies(const st_log *a, const st_entry *entry, const st_value *value, const st_log *b,
+                         const st_entry *twin)
+{
+    size_t position = (size_t)(value - a->values.items) - entry->first_value;
+    const st_value *other = twin ? st_value_twin(b, twin, a, value, position) : NULL;
+    return other && !st_value_same(a, value, b, other);
+}
+
+static bool event_varies(const st_log *a, const st_entry *entry, const st_log *b, const st_entry *twin)
+{
+    if (!twin || strcmp(st_log_text(a, entry->name), st_log_text(b, twin->name)) != 0)
+        return true;
+    ST_EACH_VALUE (value, a, entry)
+        if (value->role == STEPTRACE_WRITE && value_varies(a, entry, value, b, twin))
+            return true;
+    return false;
+}
+
+/* The earliest origin among an entry's varying values, other than those that it writes. */
+static size_t inherited_origin(const st_map *origins, const st_log *a, const st_entry *entry, const st_log *b,
+                               const st_entry *twin)
+{
+    size_t earliest = ST_NONE;
+    ST_EACH_VALUE (value, a, entry) {
+        size_t origin = value->role == STEPTRACE_WRITE ? ST_NONE : st_map_get(origins, value->storage);
+        if (origin < earliest && value_varies(a, entry, value, b, twin))
+            earliest = origin;
+    }
+    return earliest;
+}
+
+static const st_entry *next_operator(const st_log *log, size_t *at)
+{
+    while (*at < log->entries.count)
+        if (log->entries.items[(*at)++].kind == STEPTRACE_OPERATOR)
+            return &log->entries.items[*at - 1];
+    return NULL;
+}
+
+const st_entry *st_find_varying_event(const st_log *a, const st_log *b)
+{
+    st_map origins = {0}; /* by storage: the first varying event that its contents come from */
+    size_t first = ST_NONE;
+    size_t found = ST_NONE;
+    for (size_t at = 0, other = 0; at < a->entries.count && found == ST_NONE; at++) {
+        const st_entry *entry = &a->entries.items[at];
+        if ((entry->kind == STEPTRACE_BACKWARD || entry->kind == STEPTRACE_UPDATE) && entry->ordinal >= 0)
+            found = inherited_origin(&origins, a, entry, b, st_find_point(b, entry->step, entry->ordinal));
+        if (entry->kind != STEPTRACE_OPERATOR)
+            continue;
+        const st_entry *twin = next_operator(b, &other);
+        if (!event_varies(a, entry, b, twin))
+            continue;
+        size_t origin = inherited_origin(&origins, a, entry, b, twin);
+        first = first == ST_NONE ? at : first;
+        ST_EACH_VALUE (value, a, entry)
+            if (value->role == STEPTRACE_WRITE)
+                st_need(st_map_set(&origins, value->storage, origin == ST_NONE ? at : origin));
+    }
+    st_map_free(&origins);
+    found = found == ST_NONE ? first : found;
+    return found == ST_NONE ? NULL : &a->entries.items[found];
+}

@@ -1,0 +1,11 @@
+/* Finding the event that makes two replays of one plan differ. */
+#ifndef ST_VARYING_H
+#define ST_VARYING_H
+
+#include "base/log.h"
+
+/* The first event of `a` that varies and that the first varying result comes from, so that noise
+ * which leads nowhere, as in logging, is passed over. Failing that, the first that varies, or NULL. */
+const st_entry *st_find_varying_event(const st_log *a, const st_log *b);
+
+#endif

@@ -1,0 +1,142 @@
+#include "base/text.h"
+#include "replay/surroundings.h"
+#include "report/report.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_SNAPSHOTS_LISTED = 12 };
+
+static void print_notes(const st_strings *notes)
+{
+    for (size_t i = 0; i < notes->count; i++)
+        st_line(stdout, "%s", notes->items[i]);
+}
+
+static void print_source(const st_source *source)
+{
+    if (source->file)
+        st_line(stdout, "  %s:%d   %s", source->file, source->line, source->code);
+}
+
+static void print_symptom(const char *label, const st_symptom *symptom)
+{
+    st_line(stdout, "%s step %" PRId64 ", rank %" PRId64 ": %.*s", label, symptom->step, symptom->rank,
+            (int)strcspn(symptom->message, "\n"), symptom->message);
+    print_source(&symptom->source);
+}
+
+static void print_snapshots(const st_rank *rank)
+{
+    size_t count = rank->snapshots.count;
+    if (count > MOST_SNAPSHOTS_LISTED)
+        printf("Snapshots: %zu, of steps %" PRId64 " to %" PRId64 "\n", count, rank->snapshots.items[0],
+               rank->snapshots.items[count - 1]);
+    else
+        printf("Snapshots: %s\n", count ? st_show_list(rank->snapshots.items, count).text : "none");
+}
+
+static void print_outcome(const st_trace *trace, const st_outcome *outcome)
+{
+    st_strings words = st_recorded_command(&trace->run);
+    char *command = st_quote((const char *const *)words.items);
+    char *path = st_quote((const char *[]){trace->store.shown, NULL});
+    st_line(stdout, "Command:   %s", command);
+    printf("Status:    %s\nRanks:     %zu\nSteps:     %" PRId64 " finished\n", st_status_name(outcome->status),
+           outcome->ranks.count, outcome->steps);
+    if (outcome->first && outcome->first->has_loss)
+        printf("Last loss: %.8g\n", outcome->first->loss);
+    if (trace->ranks.count)
+        print_snapshots(&trace->ranks.items[0]);
+    if (outcome->symptom.kind)
+        print_symptom("Symptom:  ", &outcome->symptom);
+    print_notes(&outcome->notes);
+    if (outcome->symptom.kind)
+        st_line(stdout, "Next: steptrace bisect %s", path);
+    free(command);
+    free(path);
+    st_strings_free(&words);
+}
+
+static void print_fidelity(st_fidelity fidelity, const char *varying)
+{
+    static const char *const sentences[] = {
+        "The replay matched the recording bit for bit.",
+        "The replay started from the recorded state and inputs; its results differ as much as two replays do.",
+        "The replay rolled forward through steps that vary; it differs as much as two replays do.",
+        "The replay diverged from the recording.",
+    };
+    puts(sentences[fidelity]);
+    if (varying)
+        st_line(stdout, "The event that varies is %s.", varying);
+}
+
+static void print_replay(int64_t step, const st_replay *replay)
+{
+    printf("Step %" PRId64 ": %s. %" PRId64 " events hashed, %" PRId64 " steps run.\n", step,
+           st_fidelity_name(replay->fidelity), replay->events, replay->steps_run);
+    char *varying = replay->varying ? st_describe_event(&replay->log, replay->varying) : NULL;
+    print_fidelity(replay->fidelity, varying);
+    free(varying);
+    if (replay->fidelity == ST_DIVERGED)
+        st_line(stdout, "First difference, on rank %" PRId64 ": %s.", replay->rank, replay->comparison.difference);
+    if (replay->symptom != ST_NO_SYMPTOM)
+        puts(replay->symptom == ST_REPRODUCED ? "The step's failure came back." : "The step's failure was not reproduced.");
+    print_notes(&replay->notes);
+}
+
+static void print_finding(const char *title, const st_finding *finding)
+{
+    st_short event = {""};
+    if (finding->event >= 0)
+        snprintf(event.text, sizeof event.text, ", event %" PRId64 " of %" PRId64, finding->event, finding->events);
+    /* Worth showing only where it is not the step's number, as after a resume. */
+    const char *count = finding->counter ? strrchr(finding->counter, ' ') : NULL;
+    bool counter_differs = count && strtoll(count, NULL, 10) != finding->step;
+    st_line(stdout, "%s: step %" PRId64 "%s%s%s, rank %" PRId64 "%s (%s)", title, finding->step,
+            counter_differs ? " (the job's " : "", counter_differs ? finding->counter : "", counter_differs ? ")" : "",
+            finding->rank, event.text, finding->kind);
+    st_short batch = {""};
+    if (finding->micro_batch > 0)
+        snprintf(batch.text, sizeof batch.text, ", micro-batch %" PRId64, finding->micro_batch);
+    bool in_module = finding->module && *finding->module;
+    if (finding->op)
+        st_line(stdout, "  %s, %s%s%s%s", finding->op, finding->phase ? finding->phase : "", batch.text,
+                in_module ? ", in " : "", in_module ? finding->module : "");
+    print_source(&finding->source);
+    st_line(stdout, "  %s", finding->summary);
+    for (size_t i = 0; i < finding->details.count; i++)
+        st_line(stdout, "  %s", finding->details.items[i]);
+}
+
+static void print_verdict(const st_verdict *verdict)
+{
+    if (verdict->conclusion != ST_FOUND)
+        st_line(stdout, "%s: %s.", verdict->conclusion == ST_CLEAN ? "Clean" : "Inconclusive", verdict->reason);
+    for (size_t i = 0; i < verdict->findings.count; i++) {
+        const st_finding *finding = &verdict->findings.items[i];
+        const char *title = i > 0 ? "Then" : finding->op ? "First bad operator" : "Cause";
+        print_finding(verdict->conclusion == ST_FOUND ? title : "Candidate", finding);
+    }
+    if (verdict->symptom.kind)
+        print_symptom(strcmp(verdict->symptom.kind, "divergence") == 0 ? "The runs part at" : "The job failed at",
+                      &verdict->symptom);
+    if (verdict->trials)
+        print_fidelity(verdict->fidelity, verdict->varying);
+    print_notes(&verdict->notes);
+    if (verdict->next)
+        st_line(stdout, "Next: %s", verdict->next);
+}
+
+static void print_verification(const char *path, const st_verification *result)
+{
+    print_notes(&result->problems);
+    if (result->problems.count)
+        puts("Next: copy the trace again from its source. Steps that do not need those files still replay.");
+    else
+        st_line(stdout, "%s is intact: %zu files, with %.1f MB of tensors checked.", path, result->files,
+                (double)result->bytes / 1e6);
+}
+
+const st_reporter st_text_reporter = {print_outcome, print_replay, print_verdict, print_verification, NULL};

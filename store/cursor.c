@@ -1,0 +1,112 @@
+#include "store/cursor.h"
+
+#include <inttypes.h>
+
+void st_cursor_open(st_cursor *cursor, st_trace *trace, const st_rank *rank, int64_t first_step)
+{
+    *cursor = (st_cursor){.trace = trace, .rank = rank, .first_step = first_step};
+    /* A long step may start in the segment before the one that is named for it. */
+    for (size_t i = 0; i < rank->segments.count && rank->segments.items[i].first_step < first_step; i++)
+        cursor->next_segment = i;
+}
+
+void st_cursor_close(st_cursor *cursor)
+{
+    st_log_free(&cursor->log);
+    st_log_free(&cursor->segment);
+}
+
+static bool follows_on(const st_cursor *cursor, st_error *error)
+{
+    const st_segment *segment = &cursor->rank->segments.items[cursor->next_segment];
+    if (segment->sequence == (cursor->next_segment ? segment[-1].sequence + 1 : 0) ||
+        segment->first_step <= cursor->first_step)
+        return true;
+    return st_fail_damaged(error, "%s is damaged: rank %" PRId64 "'s records before step %" PRId64 " are missing",
+                           cursor->trace->store.shown, cursor->rank->number, segment->first_step);
+}
+
+static const st_entry *peek(st_cursor *cursor, st_error *error)
+{
+    while (cursor->next_entry == cursor->segment.entries.count) {
+        if (cursor->next_segment == cursor->rank->segments.count)
+            return NULL;
+        st_log_free(&cursor->segment);
+        cursor->next_entry = 0;
+        cursor->failed = !follows_on(cursor, error) ||
+                         !st_segment_read(&cursor->trace->store, cursor->rank,
+                                          cursor->rank->segments.items[cursor->next_segment++],
+                                          &cursor->segment, error);
+        if (cursor->failed)
+            return NULL;
+    }
+    return &cursor->segment.entries.items[cursor->next_entry];
+}
+
+bool st_cursor_next(st_cursor *cursor, st_error *error)
+{
+    st_log_free(&cursor->log);
+    for (const st_entry *entry; !cursor->failed && (entry = peek(cursor, error));) {
+        if (cursor->log.entries.count && entry->step != cursor->step)
+            break;
+        cursor->next_entry++;
+        if (entry->step < cursor->first_step)
+            continue;
+        cursor->step = entry->step;
+        st_log_copy_entry(&cursor->log, &cursor->segment, entry);
+        if (entry->kind == STEPTRACE_UPDATE) /* do not open the next segment before it is needed */
+            break;
+    }
+    st_need(!cursor->log.exhausted);
+    return !cursor->failed && cursor->log.entries.count;
+}
+
+bool st_read_steps(st_trace *trace, const st_rank *rank, int64_t first, int64_t last, st_log *log,
+                   st_error *error)
+{
+    st_cursor cursor;
+    st_cursor_open(&cursor, trace, rank, first);
+    while (st_cursor_next(&cursor, error) && cursor.step <= last) {
+        ST_EACH_ENTRY (entry, &cursor.log)
+            st_log_copy_entry(log, &cursor.log, entry);
+        if (cursor.step == last)
+            break;
+    }
+    st_cursor_close(&cursor);
+    st_need(!log->exhausted);
+    return !cursor.failed;
+}
+
+/* Steps never decrease along a log. */
+static size_t first_of_step(const st_log *log, int64_t step)
+{
+    size_t low = 0;
+    for (size_t high = log->entries.count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (log->entries.items[middle].step < step)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+const st_entry *st_find_entry(const st_log *log, int64_t step, uint32_t kind)
+{
+    for (size_t i = first_of_step(log, step); i < log->entries.count; i++) {
+        const st_entry *entry = &log->entries.items[i];
+        if (step >= 0 && entry->step != step)
+            break;
+        if (entry->kind == kind)
+            return entry;
+    }
+    return NULL;
+}
+
+const st_entry *st_find_point(const st_log *log, int64_t step, int32_t ordinal)
+{
+    for (size_t i = first_of_step(log, step); i < log->entries.count && log->entries.items[i].step == step; i++)
+        if (st_entry_is_point(&log->entries.items[i]) && log->entries.items[i].ordinal == ordinal)
+            return &log->entries.items[i];
+    return NULL;
+}

@@ -1,0 +1,35 @@
+/* Reads a rank's records a step at a time, holding one segment in memory. */
+#ifndef ST_CURSOR_H
+#define ST_CURSOR_H
+
+#include "store/trace.h"
+
+typedef struct {
+    st_log log; /* the entries of the step that was read last */
+    int64_t step;
+    bool failed;
+
+    st_trace *trace;
+    const st_rank *rank;
+    int64_t first_step;
+    st_log segment;
+    size_t next_segment, next_entry;
+} st_cursor;
+
+void st_cursor_open(st_cursor *cursor, st_trace *trace, const st_rank *rank, int64_t first_step);
+void st_cursor_close(st_cursor *cursor);
+
+/* False at the end, or with `failed` set on an error. */
+bool st_cursor_next(st_cursor *cursor, st_error *error);
+
+/* Appends the entries of steps `first` to `last`. */
+bool st_read_steps(st_trace *trace, const st_rank *rank, int64_t first, int64_t last, st_log *log,
+                   st_error *error);
+
+/* The first entry of this kind in a step, or NULL. A step of -1 stands for any. */
+const st_entry *st_find_entry(const st_log *log, int64_t step, uint32_t kind);
+
+/* A step's point with this ordinal, or NULL. */
+const st_entry *st_find_point(const st_log *log, int64_t step, int32_t ordinal);
+
+#endif

@@ -1,0 +1,36 @@
+/* One rank's directory: its segments of records, and its snapshots. */
+#ifndef ST_RANK_H
+#define ST_RANK_H
+
+#include "store/file.h"
+
+typedef struct {
+    int64_t sequence, first_step;
+    bool is_spool; /* not yet turned into HDF5 */
+} st_segment;
+
+typedef struct {
+    int64_t attempt, number;
+    ST_ARRAY(st_segment) segments; /* both in order */
+    ST_ARRAY(int64_t) snapshots;
+} st_rank;
+
+/* The numbers of a directory's entries that are spelled exactly as `format` spells them, in order. */
+typedef ST_ARRAY(int64_t) st_numbers;
+bool st_list_numbered(const char *directory, const char *format, st_numbers *numbers);
+
+/* Lists the files of the rank whose attempt and number are set. Other files are ignored. */
+bool st_rank_list(const st_store *store, st_rank *rank, st_error *error);
+void st_rank_free(st_rank *rank);
+
+/* Names are relative to the trace. */
+void st_segment_name(st_path name, const st_rank *rank, st_segment segment);
+void st_snapshot_name(st_path name, const st_rank *rank, int64_t step);
+
+bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error);
+bool st_snapshot_read(st_store *store, const st_rank *rank, int64_t step, st_log *log, st_error *error);
+
+/* Turns a spool that is no longer written to into HDF5. */
+bool st_segment_finish(st_store *store, const st_rank *rank, st_segment segment, st_error *error);
+
+#endif

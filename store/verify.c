@@ -1,0 +1,58 @@
+#include "store/verify.h"
+
+#include "base/value.h"
+
+#include <stdlib.h>
+
+/* Frees the log. Damage becomes a problem, so that the other files are still checked. */
+static bool check(st_verification *result, st_log *log, bool read, st_error *error)
+{
+    result->files++;
+    read = read && st_blobs_check(log, error);
+    for (size_t i = 0; read && i < log->blobs.count; i++)
+        result->bytes += log->blobs.items[i].size;
+    st_log_free(log);
+    if (read || !error->damage)
+        return read;
+    ST_ADD(result->problems, st_format("%s", error->text));
+    error->damage = false;
+    return true;
+}
+
+static bool is_still_there(const st_trace *trace, const st_rank *rank, int64_t step)
+{
+    st_path name;
+    st_snapshot_name(name, rank, step);
+    return !trace->running || st_store_has(&trace->store, name); /* the recorder thins snapshots out */
+}
+
+static bool check_rank(st_verification *result, st_trace *trace, const st_rank *rank, st_error *error)
+{
+    st_log log = {0};
+    for (size_t i = 0; i < rank->segments.count; i++)
+        if (!check(result, &log, st_segment_read(&trace->store, rank, rank->segments.items[i], &log, error), error))
+            return false;
+    for (size_t i = 0; i < rank->snapshots.count; i++) {
+        int64_t step = rank->snapshots.items[i];
+        if (is_still_there(trace, rank, step) &&
+            !check(result, &log, st_snapshot_read(&trace->store, rank, step, &log, error), error))
+            return false;
+    }
+    return true;
+}
+
+bool st_verify(st_verification *result, st_trace *trace, st_error *error)
+{
+    st_trace_find_missing(trace, &result->problems);
+    for (size_t i = 0; i < trace->ranks.count; i++)
+        if (!check_rank(result, trace, &trace->ranks.items[i], error))
+            return false;
+    for (size_t i = 0; i < trace->other_ranks.count; i++)
+        if (!check_rank(result, trace, &trace->other_ranks.items[i], error))
+            return false;
+    st_log *own[] = {&trace->run, &trace->end, &trace->stall};
+    for (size_t i = 0; i < ST_COUNT(own); i++)
+        if (own[i]->entries.count && !check(result, own[i], true, error))
+            return false;
+    return true;
+}
