@@ -17,7 +17,8 @@ bool st_array_grow(void *items, size_t *capacity, size_t needed, size_t item_siz
 
 /* Both are false when memory runs out, and then leave the array as it was. */
 #define ST_RESERVE(array, more) \
-    st_array_grow(&(array).items, &(array).capacity, (array).count + (more), sizeof(__typeof__(*(array).items)))
+    st_array_grow(&(array).items, &(array).capacity, (array).count + (more), \
+                  sizeof(__typeof__(*(array).items)))
 #define ST_PUSH(array, item) (ST_RESERVE(array, 1) && ((array).items[(array).count++] = (item), true))
 
 /* For the command alone, never inside a job: these end the process when memory runs out. */

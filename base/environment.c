@@ -10,8 +10,9 @@ static bool matches(const char *text, const char *patterns)
 
 bool st_variable_matters(const char *name)
 {
-    return matches(name, "@(OMP|GOMP|KMP|MKL|OPENBLAS|DNNL|ONEDNN|ATEN|TORCH|PYTORCH|TORCHINDUCTOR|TORCHDYNAMO|"
-                         "TRITON|CUBLAS|CUBLASLT|CUDNN|NCCL|GLOO|NVTE|ACCELERATE|FSDP|DS)_*") ||
+    return matches(name,
+                   "@(OMP|GOMP|KMP|MKL|OPENBLAS|DNNL|ONEDNN|ATEN|TORCH|PYTORCH|TORCHINDUCTOR|TORCHDYNAMO|"
+                   "TRITON|CUBLAS|CUBLASLT|CUDNN|NCCL|GLOO|NVTE|ACCELERATE|FSDP|DS)_*") ||
            matches(name, "@(PYTHONPATH|PYTHONHOME|PYTHONHASHSEED|PYTHONOPTIMIZE|PYTHONNOUSERSITE|"
                          "PYTHONSAFEPATH|LD_LIBRARY_PATH|LD_PRELOAD|NVIDIA_TF32_OVERRIDE|"
                          "CUDA_DEVICE_MAX_CONNECTIONS|RANK|LOCAL_RANK|WORLD_SIZE|LOCAL_WORLD_SIZE)");
@@ -19,9 +20,11 @@ bool st_variable_matters(const char *name)
 
 bool st_variable_looks_secret(const char *name, const char *value)
 {
-    return matches(name, "*@(SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|AUTH|PRIVATE|WEBHOOK|APIKEY|SIGNATURE)*") ||
-           matches(name, "*@(TOKEN|KEY)?(_*)") || matches(name, "?(*_)@(PASS|PWD|PW|PAT|DSN|JWT|KEYS)?(_*)") ||
-           matches(value, "*://*@*") || matches(value, "*://*\\?*=*") ||
+    return matches(name,
+                   "*@(SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|AUTH|PRIVATE|WEBHOOK|APIKEY|SIGNATURE)*") ||
+           matches(name, "*@(TOKEN|KEY)?(_*)") ||
+           matches(name, "?(*_)@(PASS|PWD|PW|PAT|DSN|JWT|KEYS)?(_*)") || matches(value, "*://*@*") ||
+           matches(value, "*://*\\?*=*") ||
            matches(value, "@(hf_|sk-|ghp_|github_pat_|glpat-|xox?-|AKIA|eyJ|Bearer |-----BEGIN)*");
 }
 

@@ -23,7 +23,8 @@ bool st_path_set(st_path path, const char *format, ...)
 bool st_read_at(int file, void *to, size_t size, uint64_t offset)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t count = TEMP_FAILURE_RETRY(pread(file, (char *)to + done, size - done, (off_t)(offset + done)));
+        ssize_t count =
+            TEMP_FAILURE_RETRY(pread(file, (char *)to + done, size - done, (off_t)(offset + done)));
         if (count == 0)
             errno = ENODATA;
         if (count <= 0)

@@ -18,7 +18,9 @@ bool st_write_all(int file, const void *bytes, size_t size);
 /* Finds a file that is installed in lib/steptrace, from the running command's own place. */
 bool st_installed_path(st_path path, const char *name, st_error *error);
 
-enum { ST_SECOND = 1000000000 };
+enum {
+    ST_SECOND = 1000000000
+};
 
 /* Nanoseconds since the epoch, and on a clock that never jumps. */
 int64_t st_wall_time(void);

@@ -9,7 +9,10 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { TABLES = 6, CHECKED_TABLES = 5 }; /* the last, the bytes, are checked by their digests */
+enum {
+    TABLES = 6,
+    CHECKED_TABLES = 5
+}; /* the last, the bytes, are checked by their digests */
 
 static const char magic[8] = "stframe1";
 
@@ -78,7 +81,8 @@ bool st_frame_write(int file, const st_log *log)
 }
 
 #define RESIZE(array, size) \
-    (ST_RESERVE(array, (size) / sizeof *(array).items) && ((array).count = (size) / sizeof *(array).items, true))
+    (ST_RESERVE(array, (size) / sizeof *(array).items) && \
+     ((array).count = (size) / sizeof *(array).items, true))
 
 static bool read_frame(int file, uint64_t offset, const frame_header *header, st_log *frame, st_error *error)
 {

@@ -11,7 +11,10 @@
 #endif
 
 /* Sums are kept in a fixed number of lanes, so every instruction set rounds them alike. */
-enum { LANES = 32, INFINITY_BITS = 0x7f800000 };
+enum {
+    LANES = 32,
+    INFINITY_BITS = 0x7f800000
+};
 
 typedef struct {
     double squares[LANES];

@@ -6,7 +6,10 @@
 
 #include <stdint.h>
 
-enum { ST_LEAF_SIZE = 65536, ST_LEAF_BLOCK = 1024 };
+enum {
+    ST_LEAF_SIZE = 65536,
+    ST_LEAF_BLOCK = 1024
+};
 
 typedef struct {
     uint64_t hash;

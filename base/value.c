@@ -76,7 +76,8 @@ bool st_blob_read(const st_log *log, const st_blob *blob, void *to, st_error *er
         memcpy(to, log->bytes.items + blob->offset, blob->size);
     }
     if (!st_digest_equal(st_digest_bytes(to, blob->size), blob->digest))
-        return st_fail_damaged(error, "%s is damaged: stored bytes do not match their digest", *path ? path : "a spool");
+        return st_fail_damaged(error, "%s is damaged: stored bytes do not match their digest",
+                               *path ? path : "a spool");
     return true;
 }
 
@@ -85,7 +86,8 @@ bool st_blobs_check(const st_log *log, st_error *error)
     bool sound = true;
     for (size_t i = 0; sound && i < log->blobs.count; i++) {
         void *bytes = malloc(log->blobs.items[i].size | 1);
-        sound = bytes ? st_blob_read(log, &log->blobs.items[i], bytes, error) : st_fail(error, "out of memory");
+        sound =
+            bytes ? st_blob_read(log, &log->blobs.items[i], bytes, error) : st_fail(error, "out of memory");
         free(bytes);
     }
     return sound;

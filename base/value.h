@@ -12,7 +12,8 @@ bool st_value_is_text(const st_log *log, const st_value *value);
 /* NULL if the entry is NULL or has no such value. */
 const st_value *st_value_find(const st_log *log, const st_entry *entry, uint16_t role, const char *name);
 
-/* The value of `entry` with the role and name of another log's value, which is the `position`-th of its own. */
+/* The value of `entry` with the role and name of another log's value, which is the `position`-th of its own.
+ */
 const st_value *st_value_twin(const st_log *log, const st_entry *entry, const st_log *other,
                               const st_value *value, size_t position);
 

@@ -4,7 +4,10 @@
 #include <string.h>
 
 /* After a mismatch, the logs are in step again where this many events in a row agree. */
-enum { ANCHOR = 3, FURTHEST_SKIP = 4096 };
+enum {
+    ANCHOR = 3,
+    FURTHEST_SKIP = 4096
+};
 
 typedef struct {
     uint64_t signature;
@@ -58,7 +61,8 @@ static bool find_anchor(const marks *a, size_t *i, const marks *b, size_t *j)
     return false;
 }
 
-static void align_step(const st_log *a_log, const st_log *b_log, int64_t step, size_t *a_twins, size_t *b_twins)
+static void align_step(const st_log *a_log, const st_log *b_log, int64_t step, size_t *a_twins,
+                       size_t *b_twins)
 {
     marks a = mark_step(a_log, step);
     marks b = mark_step(b_log, step);
@@ -86,8 +90,8 @@ void st_align_events(const st_log *a, const st_log *b, size_t *a_twins, size_t *
 }
 
 /* Counts the points like `point` in its step, and finds the one at `wanted` among them. */
-static size_t count_alike(const st_log *in, const st_log *log, const st_entry *point, bool by_line, size_t wanted,
-                          const st_entry **found, size_t *position)
+static size_t count_alike(const st_log *in, const st_log *log, const st_entry *point, bool by_line,
+                          size_t wanted, const st_entry **found, size_t *position)
 {
     size_t count = 0;
     ST_EACH_ENTRY (entry, in) {

@@ -7,6 +7,7 @@
 
 /* `records` are the recording's entries of the replayed steps, which hold the batches' bytes. False
  * if the operator takes no indices, or all of them are in range. */
-bool st_find_bad_index(const st_flow *flow, const st_entry *failed, const st_log *records, st_finding *finding);
+bool st_find_bad_index(const st_flow *flow, const st_entry *failed, const st_log *records,
+                       st_finding *finding);
 
 #endif

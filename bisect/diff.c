@@ -12,7 +12,8 @@ static bool note_settings(st_verdict *verdict, st_trace *good, st_trace *bad, st
     st_log launches[ST_SIDES] = {0};
     bool read = st_read_steps(good, good->ranks.items, 0, 0, &launches[ST_GOOD], error) &&
                 st_read_steps(bad, bad->ranks.items, 0, 0, &launches[ST_BAD], error);
-    st_note_settings(&launches[ST_GOOD], good->store.shown, &launches[ST_BAD], bad->store.shown, &verdict->notes);
+    st_note_settings(&launches[ST_GOOD], good->store.shown, &launches[ST_BAD], bad->store.shown,
+                     &verdict->notes);
     st_log_free(&launches[ST_GOOD]);
     st_log_free(&launches[ST_BAD]);
     return read;
@@ -21,8 +22,8 @@ static bool note_settings(st_verdict *verdict, st_trace *good, st_trace *bad, st
 static char *describe_parting(const st_parting *parting)
 {
     bool is_loss = parting->role == STEPTRACE_LOSS;
-    return st_format("%s%s%s differs at %s: %s", is_loss ? "the " : st_role_name(parting->role), is_loss ? "" : " ",
-                     parting->name, st_point_name(parting->point), parting->description);
+    return st_format("%s%s%s differs at %s: %s", is_loss ? "the " : st_role_name(parting->role),
+                     is_loss ? "" : " ", parting->name, st_point_name(parting->point), parting->description);
 }
 
 static void report_difference(st_verdict *verdict, const st_difference *difference, int64_t rank)
@@ -30,8 +31,9 @@ static void report_difference(st_verdict *verdict, const st_difference *differen
     for (size_t i = 0; i < difference->context.count; i++) {
         const st_parting *parting = &difference->context.items[i];
         char *text = describe_parting(parting);
-        st_verdict_note(verdict, st_format("From step %" PRId64 ", %s (%s:%d).", parting->place.step, text,
-                                           parting->source.file ? parting->source.file : "", parting->source.line));
+        st_verdict_note(verdict,
+                        st_format("From step %" PRId64 ", %s (%s:%d).", parting->place.step, text,
+                                  parting->source.file ? parting->source.file : "", parting->source.line));
         free(text);
     }
     if (difference->event)
@@ -52,7 +54,8 @@ static bool has_same_ranks(const st_trace *good, const st_trace *bad)
 }
 
 /* Leaves the earliest difference of any rank. */
-static bool compare_ranks(st_difference *earliest, int64_t *rank, st_trace *good, st_trace *bad, st_error *error)
+static bool compare_ranks(st_difference *earliest, int64_t *rank, st_trace *good, st_trace *bad,
+                          st_error *error)
 {
     for (size_t i = 0; i < bad->ranks.count; i++) {
         st_difference next;
@@ -78,23 +81,28 @@ static void judge_agreement(st_verdict *verdict, st_outcome *outcomes, int64_t s
     } else if (steps == 0) {
         st_verdict_give_up(verdict, st_format("the runs have no finished step in common"));
     } else if (good->steps != bad->steps) {
-        st_verdict_give_up(verdict, st_format("the runs agree in their first %" PRId64 " steps, but the good one has %" PRId64
-                                              " and the bad one %" PRId64, steps, good->steps, bad->steps));
+        st_verdict_give_up(verdict,
+                           st_format("the runs agree in their first %" PRId64
+                                     " steps, but the good one has %" PRId64 " and the bad one %" PRId64,
+                                     steps, good->steps, bad->steps));
     } else {
-        verdict->reason = st_format("inputs, losses and state agree bit for bit in all %" PRId64 " steps", steps);
+        verdict->reason =
+            st_format("inputs, losses and state agree bit for bit in all %" PRId64 " steps", steps);
     }
 }
 
-bool st_diff(st_verdict *verdict, st_difference *difference, st_trace *good, st_trace *bad,
-                            bool *bad_failed, st_error *error)
+bool st_diff(st_verdict *verdict, st_difference *difference, st_trace *good, st_trace *bad, bool *bad_failed,
+             st_error *error)
 {
     st_outcome outcomes[ST_SIDES] = {0};
-    bool read = st_outcome_read(&outcomes[ST_GOOD], good, error) && st_outcome_read(&outcomes[ST_BAD], bad, error);
+    bool read =
+        st_outcome_read(&outcomes[ST_GOOD], good, error) && st_outcome_read(&outcomes[ST_BAD], bad, error);
     *bad_failed = outcomes[ST_BAD].status == ST_FAILED;
     int64_t rank = 0;
     if (read && (!has_same_ranks(good, bad) || !bad->ranks.count)) {
         st_verdict_give_up(verdict, st_format("the runs cannot be compared: %s has %zu ranks and %s has %zu",
-                                              good->store.shown, good->ranks.count, bad->store.shown, bad->ranks.count));
+                                              good->store.shown, good->ranks.count, bad->store.shown,
+                                              bad->ranks.count));
     } else if (read) {
         read = note_settings(verdict, good, bad, error) && compare_ranks(difference, &rank, good, bad, error);
         report_difference(verdict, difference, rank);

@@ -11,7 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_CONTEXT = 8 };
+enum {
+    MOST_CONTEXT = 8
+};
 
 /* The same step of two runs. */
 typedef struct {
@@ -55,7 +57,8 @@ static char *describe_members(const char *good_text, const char *bad_text)
     return text;
 }
 
-char *st_describe_difference(const st_log *good_log, const st_value *good, const st_log *bad_log, const st_value *bad)
+char *st_describe_difference(const st_log *good_log, const st_value *good, const st_log *bad_log,
+                             const st_value *bad)
 {
     if (st_value_number(bad_log, bad) == ST_OPAQUE) {
         bool is_text = st_value_is_text(bad_log, bad);
@@ -70,8 +73,9 @@ char *st_describe_difference(const st_log *good_log, const st_value *good, const
     st_tensor is = st_value_tensor(bad_log, bad);
     const char *was_type = st_log_text(good_log, good->dtype);
     if (!st_tensor_same_shape(&was, &is) || strcmp(was_type, st_log_text(bad_log, bad->dtype)) != 0)
-        return st_format("it is %s%s, not %s%s", st_log_text(bad_log, bad->dtype), st_show_list(is.layout, is.dimensions).text,
-                         was_type, st_show_list(was.layout, was.dimensions).text);
+        return st_format("it is %s%s, not %s%s", st_log_text(bad_log, bad->dtype),
+                         st_show_list(is.layout, is.dimensions).text, was_type,
+                         st_show_list(was.layout, was.dimensions).text);
     if (st_tensor_count(&is) == 1)
         return st_format("it is %.9g, not %.9g", bad->sample, good->sample);
     if (st_non_finite(&bad->summary) && !st_non_finite(&good->summary))
@@ -91,11 +95,13 @@ bool st_value_is_material(const st_log *log, const st_entry *point, const st_val
 
 static bool is_context(const st_entry *point, const st_value *value)
 {
-    return value->role == STEPTRACE_RNG || value->role == STEPTRACE_HYPERPARAMETER || value->role == STEPTRACE_MODE ||
+    return value->role == STEPTRACE_RNG || value->role == STEPTRACE_HYPERPARAMETER ||
+           value->role == STEPTRACE_MODE ||
            (value->role == STEPTRACE_INPUT && point->kind == STEPTRACE_FETCH);
 }
 
-static st_parting parting_at(const pair *runs, const st_entry *point, const st_value *bad, const st_value *good)
+static st_parting parting_at(const pair *runs, const st_entry *point, const st_value *bad,
+                             const st_value *good)
 {
     const st_log *log = &runs->bad.log;
     return (st_parting){
@@ -108,7 +114,10 @@ static st_parting parting_at(const pair *runs, const st_entry *point, const st_v
     };
 }
 
-enum { WAS_EQUAL, WAS_NOTED };
+enum {
+    WAS_EQUAL,
+    WAS_NOTED
+};
 
 static void compare_point(st_difference *difference, st_map *seen, const pair *runs, const st_entry *point)
 {
@@ -118,7 +127,8 @@ static void compare_point(st_difference *difference, st_map *seen, const pair *r
     for (size_t i = 0; twin && i < point->value_count; i++) {
         const st_value *value = &bad->values.items[point->first_value + i];
         bool material = st_value_is_material(bad, point, value);
-        const st_value *other = material || is_context(point, value) ? st_value_twin(good, twin, bad, value, i) : NULL;
+        const st_value *other =
+            material || is_context(point, value) ? st_value_twin(good, twin, bad, value, i) : NULL;
         if (!other)
             continue;
         bool same = st_value_same(good, other, bad, value);
@@ -158,7 +168,8 @@ static char *first_differing_event(const st_log *good, const st_log *bad)
     return found ? st_describe_event(bad, found) : NULL;
 }
 
-bool st_difference_find(st_difference *difference, st_trace *good, st_trace *bad, int64_t rank, st_error *error)
+bool st_difference_find(st_difference *difference, st_trace *good, st_trace *bad, int64_t rank,
+                        st_error *error)
 {
     *difference = (st_difference){.first.place.step = -1};
     st_map seen = {0};
@@ -178,15 +189,16 @@ bool st_difference_find(st_difference *difference, st_trace *good, st_trace *bad
     return pair_close(&runs);
 }
 
-bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, uint16_t role, const char *name, int64_t last,
-                     st_error *error)
+bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, uint16_t role, const char *name,
+                     int64_t last, st_error *error)
 {
     *place = (st_place){-1, 0};
     pair runs;
     pair_open(&runs, good, bad, bad->ranks.items[0].number);
     while (pair_next(&runs, error) && runs.bad.step <= last) {
         ST_EACH_ENTRY (point, &runs.bad.log) {
-            const st_value *value = st_entry_is_point(point) ? st_value_find(&runs.bad.log, point, role, name) : NULL;
+            const st_value *value =
+                st_entry_is_point(point) ? st_value_find(&runs.bad.log, point, role, name) : NULL;
             const st_entry *twin = value ? st_twin_point(&runs.bad.log, point, &runs.good.log) : NULL;
             const st_value *other = st_value_find(&runs.good.log, twin, role, name);
             /* A variable is recorded only when it was written, which may be in one run alone. */

@@ -20,21 +20,24 @@ typedef struct {
     /* Generators, hyperparameters, modes and batches that had parted by then. They may explain it,
      * but alone they prove nothing: a logger may draw random numbers too. */
     ST_ARRAY(st_parting) context;
-    char *event; /* the first event that differs, where both runs have events stored */
+    char *event;   /* the first event that differs, where both runs have events stored */
     int64_t steps; /* that both finished and that agree */
 } st_difference;
 
 /* Free the result even if these fail. */
-bool st_difference_find(st_difference *difference, st_trace *good, st_trace *bad, int64_t rank, st_error *error);
+bool st_difference_find(st_difference *difference, st_trace *good, st_trace *bad, int64_t rank,
+                        st_error *error);
 void st_difference_free(st_difference *difference);
 
-/* Where the named value last went from equal to different, up to step `last`; or else where it first differed. */
-bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, uint16_t role, const char *name, int64_t last,
-                     st_error *error);
+/* Where the named value last went from equal to different, up to step `last`; or else where it first
+ * differed. */
+bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, uint16_t role, const char *name,
+                     int64_t last, st_error *error);
 
 bool st_value_is_material(const st_log *log, const st_entry *point, const st_value *value);
 
 /* "lr is 0.03, not 0.003", for JSON objects; otherwise a comparison of sizes. */
-char *st_describe_difference(const st_log *good_log, const st_value *good, const st_log *bad_log, const st_value *bad);
+char *st_describe_difference(const st_log *good_log, const st_value *good, const st_log *bad_log,
+                             const st_value *bad);
 
 #endif

@@ -59,13 +59,15 @@ static const st_entry *twin_event(const st_divergence *divergence, int side, con
 }
 
 /* Generators pair up whatever their names, so that a draw from another one shows. */
-static const st_value *twin_operand(const st_divergence *divergence, int side, const st_entry *entry, const st_value *value)
+static const st_value *twin_operand(const st_divergence *divergence, int side, const st_entry *entry,
+                                    const st_value *value)
 {
     const st_log *log = log_of(divergence, side);
     const st_log *other = log_of(divergence, !side);
     const st_entry *twin = twin_event(divergence, side, entry);
     if (twin && !(value->flags & STEPTRACE_GENERATOR))
-        return st_value_twin(other, twin, log, value, (size_t)(value - log->values.items) - entry->first_value);
+        return st_value_twin(other, twin, log, value,
+                             (size_t)(value - log->values.items) - entry->first_value);
     if (twin)
         ST_EACH_VALUE (candidate, other, twin)
             if (candidate->flags & STEPTRACE_GENERATOR && candidate->role == value->role)
@@ -130,7 +132,8 @@ static const st_value *switched_generator(const st_divergence *divergence, int s
 {
     const st_log *log = log_of(divergence, side);
     ST_EACH_VALUE (value, log, entry) {
-        const st_value *twin = value->flags & STEPTRACE_GENERATOR ? twin_operand(divergence, side, entry, value) : NULL;
+        const st_value *twin =
+            value->flags & STEPTRACE_GENERATOR ? twin_operand(divergence, side, entry, value) : NULL;
         const char *name = st_log_text(log, value->name);
         const char *other = twin ? st_log_text(log_of(divergence, !side), twin->name) : name;
         /* A private generator's name is only the path at which it was found. */
@@ -147,7 +150,8 @@ static void examine(tracer *self, int side, const st_value *write, const st_valu
     const st_entry *twin = twin_event(divergence, side, entry);
     const st_value *generator = switched_generator(divergence, side, entry);
     if (generator) {
-        offer(self, (st_origin){ST_ORIGIN_GENERATOR, side, entry, generator, twin_operand(divergence, side, entry, generator), 0});
+        offer(self, (st_origin){ST_ORIGIN_GENERATOR, side, entry, generator,
+                                twin_operand(divergence, side, entry, generator), 0});
         return;
     }
     if (follow_reads(self, side, entry, write))
@@ -158,7 +162,8 @@ static void examine(tracer *self, int side, const st_value *write, const st_valu
         kind = ST_ORIGIN_UNPAIRED;
     else if (strcmp(st_log_text(log, entry->name), "aten.lift_fresh") == 0)
         kind = ST_ORIGIN_OUTSIDE;
-    else if (strcmp(st_log_text(log, entry->detail), st_log_text(log_of(divergence, !side), twin->detail)) != 0)
+    else if (strcmp(st_log_text(log, entry->detail), st_log_text(log_of(divergence, !side), twin->detail)) !=
+             0)
         kind = ST_ORIGIN_ARGUMENTS;
     if (kind != ST_ORIGIN_COMPUTED)
         follow_host_read(self, side, entry);
@@ -186,17 +191,21 @@ static bool examine_writes(tracer *self, int side, const st_value *value)
 
 static bool is_same_view(const st_value *a, const st_value *b)
 {
-    return a->offset == b->offset && a->layout == b->layout && a->dimensions == b->dimensions && a->dtype == b->dtype;
+    return a->offset == b->offset && a->layout == b->layout && a->dimensions == b->dimensions &&
+           a->dtype == b->dtype;
 }
 
 static void follow(tracer *self, lead from)
 {
     const st_flow *flow = &self->divergence->sides[from.side].flow;
-    if (examine_writes(self, from.side, from.value) || (from.twin && examine_writes(self, !from.side, from.twin)))
+    if (examine_writes(self, from.side, from.value) ||
+        (from.twin && examine_writes(self, !from.side, from.twin)))
         return;
     const st_value *write = st_flow_next_write(flow, from.value, NULL);
-    st_origin origin = {ST_ORIGIN_OUTSIDE, from.side, st_flow_owner(flow, from.value), from.value, from.twin, 0};
-    if (write && is_same_view(write, from.value) && !st_digest_equal(write->summary.digest, from.value->summary.digest)) {
+    st_origin origin = {ST_ORIGIN_OUTSIDE, from.side, st_flow_owner(flow, from.value),
+                        from.value,        from.twin, 0};
+    if (write && is_same_view(write, from.value) &&
+        !st_digest_equal(write->summary.digest, from.value->summary.digest)) {
         origin.kind = ST_ORIGIN_UNSEEN;
         origin.entry = st_flow_owner(flow, write);
     } else if (write) {
@@ -210,7 +219,8 @@ static void follow(tracer *self, lead from)
     offer(self, origin);
 }
 
-st_origin st_divergence_trace(st_divergence *divergence, const st_entry *point, uint16_t role, const char *name)
+st_origin st_divergence_trace(st_divergence *divergence, const st_entry *point, uint16_t role,
+                              const char *name)
 {
     const st_log *good = log_of(divergence, ST_GOOD);
     const st_log *bad = log_of(divergence, ST_BAD);

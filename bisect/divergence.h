@@ -5,7 +5,11 @@
 #include "bisect/flow.h"
 #include "bisect/verdict.h"
 
-enum { ST_GOOD, ST_BAD, ST_SIDES };
+enum {
+    ST_GOOD,
+    ST_BAD,
+    ST_SIDES
+};
 
 typedef enum {
     ST_ORIGIN_NONE,
@@ -42,7 +46,8 @@ void st_divergence_free(st_divergence *divergence);
 
 /* The earliest origin of the differences at a point of the bad run: those of the named value, or
  * without a name those of the inputs, losses and state. */
-st_origin st_divergence_trace(st_divergence *divergence, const st_entry *point, uint16_t role, const char *name);
+st_origin st_divergence_trace(st_divergence *divergence, const st_entry *point, uint16_t role,
+                              const char *name);
 
 /* `point` is where the runs were first seen to differ. */
 st_finding st_describe_origin(const st_divergence *divergence, st_origin origin, const st_entry *point);

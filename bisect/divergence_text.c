@@ -35,11 +35,13 @@ static const char *kind_of(const context *self)
         return "compute";
     if (origin->kind == ST_ORIGIN_UNSEEN)
         return is_state ? "state" : "unseen_write";
-    if (self->point->kind == STEPTRACE_SNAPSHOT || (is_state && origin->entry->phase != STEPTRACE_PHASE_UPDATE))
+    if (self->point->kind == STEPTRACE_SNAPSHOT ||
+        (is_state && origin->entry->phase != STEPTRACE_PHASE_UPDATE))
         return "state";
     if (origin->kind == ST_ORIGIN_OUTSIDE)
         return is_state ? "state" : "input";
-    return self->point->kind == STEPTRACE_CALL || origin->entry->phase == STEPTRACE_PHASE_DATA ? "input" : "compute";
+    return self->point->kind == STEPTRACE_CALL || origin->entry->phase == STEPTRACE_PHASE_DATA ? "input"
+                                                                                               : "compute";
 }
 
 static char *compare(const context *self)
@@ -47,8 +49,9 @@ static char *compare(const context *self)
     const st_origin *origin = &self->origin;
     if (!origin->twin)
         return st_format("the other run has no such value");
-    return origin->side == ST_BAD ? st_describe_difference(self->other, origin->twin, self->log, origin->value)
-                                  : st_describe_difference(self->log, origin->value, self->other, origin->twin);
+    return origin->side == ST_BAD
+               ? st_describe_difference(self->other, origin->twin, self->log, origin->value)
+               : st_describe_difference(self->log, origin->value, self->other, origin->twin);
 }
 
 static char *summarise_host(const context *self, const char *how)
@@ -57,13 +60,15 @@ static char *summarise_host(const context *self, const char *how)
     const char *name = st_log_text(self->log, origin->value->name);
     const char *run = origin->side == ST_BAD ? "bad" : "good";
     if (origin->value->flags & STEPTRACE_GENERATOR)
-        return origin->twin ? st_format("this line leaves the %s generator in another state", name)
-                            : st_format("only the %s run draws from or seeds the %s generator here", run, name);
+        return origin->twin
+                   ? st_format("this line leaves the %s generator in another state", name)
+                   : st_format("only the %s run draws from or seeds the %s generator here", run, name);
     if (origin->twin)
         return st_format("this line sets %s differently: %s", name, how);
     const st_value *before = st_value_find(self->log, origin->entry, STEPTRACE_READ, name);
     char *change = before ? st_describe_difference(self->log, before, self->log, origin->value) : NULL;
-    char *text = st_format("only the %s run changes %s here%s%s", run, name, change ? ": " : "", change ? change : "");
+    char *text =
+        st_format("only the %s run changes %s here%s%s", run, name, change ? ": " : "", change ? change : "");
     free(change);
     return text;
 }
@@ -82,7 +87,8 @@ static char *summarise(const context *self, const char *how)
         return st_format("is given other scalar arguments, with equal tensors");
     case ST_ORIGIN_GENERATOR:
         return st_format("draws from the generator \"%s\", but from \"%s\" in the %s run", operand,
-                         st_log_text(self->other, origin->twin->name), origin->side == ST_BAD ? "good" : "bad");
+                         st_log_text(self->other, origin->twin->name),
+                         origin->side == ST_BAD ? "good" : "bad");
     case ST_ORIGIN_UNPAIRED:
         return st_format("runs only in the %s run%s", origin->side == ST_BAD ? "bad" : "good",
                          draws(self) ? ", and shifts every later random draw" : "");
@@ -92,7 +98,8 @@ static char *summarise(const context *self, const char *how)
         return st_format("its result was changed, by no operator, before it was read: %s", how);
     default:
         if (origin->value->flags & STEPTRACE_GENERATOR || origin->value->role == STEPTRACE_RNG)
-            return st_format("the %s generator is in another state when it is used here: is it seeded?", operand);
+            return st_format("the %s generator is in another state when it is used here: is it seeded?",
+                             operand);
         return st_format("%s differs before any operator touches it: %s", name, how);
     }
 }
@@ -114,14 +121,19 @@ static st_entry place_of(const context *self)
 st_finding st_describe_origin(const st_divergence *divergence, st_origin origin, const st_entry *point)
 {
     const st_flow *flow = &divergence->sides[origin.side].flow;
-    context self = {origin, flow, flow->log, divergence->sides[!origin.side].flow.log,
-                    st_flow_name(flow, origin.value, false), point};
+    context self = {origin,
+                    flow,
+                    flow->log,
+                    divergence->sides[!origin.side].flow.log,
+                    st_flow_name(flow, origin.value, false),
+                    point};
     if (!self.name && st_entry_is_point(origin.entry))
         self.name = origin.value;
     char *how = compare(&self);
     st_entry place = place_of(&self);
-    st_finding finding = st_finding_at(kind_of(&self), self.log, origin.kind == ST_ORIGIN_OUTSIDE ? &place : origin.entry,
-                                       summarise(&self, how));
+    st_finding finding =
+        st_finding_at(kind_of(&self), self.log, origin.kind == ST_ORIGIN_OUTSIDE ? &place : origin.entry,
+                      summarise(&self, how));
     free(how);
     finding.tensor = self.name ? st_format("%s", st_log_text(self.log, self.name->name)) : NULL;
     size_t twin = divergence->sides[origin.side].twins[st_log_index(self.log, origin.entry)];

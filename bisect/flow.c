@@ -9,7 +9,8 @@
 static bool is_host_state(const st_log *log, const st_value *value)
 {
     return value->role == STEPTRACE_RNG || value->flags & STEPTRACE_GENERATOR ||
-           (st_value_is_text(log, value) && value->role != STEPTRACE_VARIABLE && value->role != STEPTRACE_INPUT);
+           (st_value_is_text(log, value) && value->role != STEPTRACE_VARIABLE &&
+            value->role != STEPTRACE_INPUT);
 }
 
 static uint64_t storage_of(const st_log *log, const st_value *value)
@@ -95,7 +96,8 @@ const st_value *st_flow_next_write(const st_flow *flow, const st_value *value, c
     const st_log *log = flow->log;
     if (previous && covers(log, previous, value))
         return NULL;
-    size_t at = previous ? flow->siblings[st_flow_index(flow, previous)] : flow->writes[st_flow_index(flow, value)];
+    size_t at =
+        previous ? flow->siblings[st_flow_index(flow, previous)] : flow->writes[st_flow_index(flow, value)];
     span wanted = span_of(log, value);
     while (at != ST_NONE && !overlaps(span_of(log, &log->values.items[at]), wanted))
         at = flow->siblings[at];
@@ -118,7 +120,8 @@ const st_value *st_flow_name(const st_flow *flow, const st_value *value, bool as
     const st_log *log = flow->log;
     const st_value *best = NULL;
     int best_rank = 1;
-    for (size_t at = st_map_get(&flow->named, storage_of(log, value)); at != ST_NONE; at = flow->siblings[at]) {
+    for (size_t at = st_map_get(&flow->named, storage_of(log, value)); at != ST_NONE;
+         at = flow->siblings[at]) {
         const st_value *name = &log->values.items[at];
         int rank = naming_rank(flow, name, as_batch);
         if (rank >= best_rank && overlaps(span_of(log, name), span_of(log, value))) {

@@ -5,7 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { HOST_READS_TRIED = 4, TEST_DEPTH = 16 };
+enum {
+    HOST_READS_TRIED = 4,
+    TEST_DEPTH = 16
+};
 
 static bool is_strong(st_cause cause)
 {
@@ -41,8 +44,10 @@ static st_cause outside_cause(const st_taint *taint, const st_value *value)
     if (batch && (taint->first_step == 0 || st_flow_owner(flow, batch)->step > taint->first_step ||
                   st_flow_owner(flow, batch)->kind == STEPTRACE_FETCH))
         return (st_cause){ST_CAUSE_DATA, st_flow_owner(flow, batch), batch};
-    bool was_constant = past && (past->since == 0 || (past->since < 0 && past->first_nans + past->first_infinities));
-    bool was_given = name && !(name->flags & STEPTRACE_LONG_LIVED) && st_flow_owner(flow, name)->step > taint->first_step;
+    bool was_constant =
+        past && (past->since == 0 || (past->since < 0 && past->first_nans + past->first_infinities));
+    bool was_given =
+        name && !(name->flags & STEPTRACE_LONG_LIVED) && st_flow_owner(flow, name)->step > taint->first_step;
     if (was_constant || was_given || taint->first_step == 0)
         return (st_cause){ST_CAUSE_DATA, reader, name};
     return (st_cause){past ? ST_CAUSE_UNSEEN : ST_CAUSE_UNKNOWN, reader, name};
@@ -64,7 +69,8 @@ st_cause st_taint_cause(const st_taint *taint, const st_value *value)
         return cause;
     cause = outside_cause(taint, value);
     if (last && cause.kind != ST_CAUSE_EARLIER && cause.kind != ST_CAUSE_MASK &&
-        last->storage == value->storage && last->offset <= value->offset && !st_flow_name(&taint->flow, value, true))
+        last->storage == value->storage && last->offset <= value->offset &&
+        !st_flow_name(&taint->flow, value, true))
         cause.kind = ST_CAUSE_UNSEEN;
     return cause;
 }
@@ -79,7 +85,8 @@ static st_cause cause_of_reads(const st_taint *taint, const st_entry *entry)
 }
 
 /* NaNs explain the most and minus infinity the least, since that may be a mask made by arithmetic. */
-static st_cause inherited_cause(const st_taint *taint, const st_entry *entry, const st_value *write, bool *changed)
+static st_cause inherited_cause(const st_taint *taint, const st_entry *entry, const st_value *write,
+                                bool *changed)
 {
     st_cause by_kind[3] = {{0}};
     bool had_positive = false;
@@ -97,12 +104,14 @@ static st_cause inherited_cause(const st_taint *taint, const st_entry *entry, co
     return earlier_of(earlier_of(by_kind[0], by_kind[1]), by_kind[2]);
 }
 
-static st_cause cause_of_write(const st_taint *taint, const st_entry *entry, const st_value *write, st_cause on_host)
+static st_cause cause_of_write(const st_taint *taint, const st_entry *entry, const st_value *write,
+                               st_cause on_host)
 {
     const st_log *log = taint->flow.log;
     bool changed;
     st_cause inherited = inherited_cause(taint, entry, write, &changed);
-    if (is_strong(inherited) || inherited.kind == ST_CAUSE_UNWRITTEN || (inherited.kind == ST_CAUSE_MASK && !changed))
+    if (is_strong(inherited) || inherited.kind == ST_CAUSE_UNWRITTEN ||
+        (inherited.kind == ST_CAUSE_MASK && !changed))
         return inherited;
     if (entry->flags & STEPTRACE_UNWRITTEN)
         return (st_cause){ST_CAUSE_UNWRITTEN, entry, write};
@@ -143,7 +152,8 @@ void st_taint_init(st_taint *taint, const st_log *log, const st_history *history
             on_host = cause_of_reads(taint, entry);
         ST_EACH_VALUE (write, log, entry)
             if (write->role == STEPTRACE_WRITE && st_non_finite(&write->summary))
-                taint->causes[st_flow_index(&taint->flow, write)] = cause_of_write(taint, entry, write, on_host);
+                taint->causes[st_flow_index(&taint->flow, write)] =
+                    cause_of_write(taint, entry, write, on_host);
     }
 }
 
@@ -163,7 +173,8 @@ static st_cause cause_of_test(const st_taint *taint, const st_entry *test)
     for (size_t next = 0, count = 1; next < count && cause.kind <= ST_CAUSE_MASK; next++) {
         cause = cause_of_reads(taint, pending[next]);
         ST_EACH_VALUE (read, flow->log, pending[next]) {
-            bool is_flag = read->role == STEPTRACE_READ && st_number_is_integer(st_value_number(flow->log, read));
+            bool is_flag =
+                read->role == STEPTRACE_READ && st_number_is_integer(st_value_number(flow->log, read));
             const st_value *write = is_flag ? st_flow_next_write(flow, read, NULL) : NULL;
             if (write && count < TEST_DEPTH)
                 pending[count++] = st_flow_owner(flow, write);

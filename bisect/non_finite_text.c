@@ -24,7 +24,8 @@ static st_short place_of(const st_log *log, const st_value *value)
     st_tensor_coordinates(&tensor, value->summary.first_bad, coordinates);
     st_short place = {""};
     if (tensor.dimensions)
-        snprintf(place.text, sizeof place.text, " at %.240s", st_show_list(coordinates, tensor.dimensions).text);
+        snprintf(place.text, sizeof place.text, " at %.240s",
+                 st_show_list(coordinates, tensor.dimensions).text);
     return place;
 }
 
@@ -72,11 +73,13 @@ static st_finding describe_operator(const st_taint *taint, st_cause cause)
     free(operands);
     st_finding finding = st_finding_at("non_finite", log, cause.entry, summary);
     st_tensor tensor = st_value_tensor(log, write);
-    ST_ADD(finding.details, st_format("the result is %s%s, with %" PRIu64 " of %" PRIu64 " not finite",
-                                      st_log_text(log, write->dtype), st_show_list(tensor.layout, tensor.dimensions).text,
-                                      st_non_finite(&write->summary), st_tensor_count(&tensor)));
+    ST_ADD(finding.details,
+           st_format("the result is %s%s, with %" PRIu64 " of %" PRIu64 " not finite",
+                     st_log_text(log, write->dtype), st_show_list(tensor.layout, tensor.dimensions).text,
+                     st_non_finite(&write->summary), st_tensor_count(&tensor)));
     if (cause.entry->detail)
-        ST_ADD(finding.details, st_format("its other arguments: %.300s", st_log_text(log, cause.entry->detail)));
+        ST_ADD(finding.details,
+               st_format("its other arguments: %.300s", st_log_text(log, cause.entry->detail)));
     if (cause.entry->phase == STEPTRACE_PHASE_BACKWARD)
         ST_ADD(finding.details, st_format("this is the backward pass of the line above"));
     note_batch(&finding, taint, cause);
@@ -91,7 +94,8 @@ static st_finding describe_data(const st_taint *taint, st_cause cause)
     const char *name = cause.value ? st_log_text(log, cause.value->name) : "a tensor from outside PyTorch";
     char *summary;
     if (cause.kind == ST_CAUSE_UNSEEN)
-        summary = st_format("%s is not finite here, though no operator wrote that: NumPy or native code did", name);
+        summary =
+            st_format("%s is not finite here, though no operator wrote that: NumPy or native code did", name);
     else if (cause.kind >= ST_CAUSE_EARLIER)
         summary = st_format("%s was not finite already before the replayed steps", name);
     else if (cause.value)

@@ -9,7 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_MOVES = 6 };
+enum {
+    MOST_MOVES = 6
+};
 
 typedef struct {
     st_verdict *verdict;
@@ -73,7 +75,8 @@ static bool is_led_to(const st_log *log, const st_entry *entry, const st_value *
     if (from->scaler)
         return value->role == STEPTRACE_READ && is_scaler_check(log, entry);
     return st_entry_is_point(entry) && entry->ordinal == from->place.ordinal &&
-           (from->name ? strcmp(st_log_text(log, value->name), from->name) == 0 : value->role == STEPTRACE_LOSS);
+           (from->name ? strcmp(st_log_text(log, value->name), from->name) == 0
+                       : value->role == STEPTRACE_LOSS);
 }
 
 static st_cause follow(const search *self, const lead *from)
@@ -103,9 +106,10 @@ static void give_up_on_replay(search *self, const char *what, int64_t step)
 {
     const st_replay *replay = &self->window.replay;
     bool diverged = replay->fidelity == ST_DIVERGED;
-    st_verdict_give_up(self->verdict, st_format("%s at step %" PRId64 " was not reproduced%s%s", what, step,
-                                                diverged ? ": " : ", though the replay was faithful up to there",
-                                                diverged ? replay->comparison.difference : ""));
+    st_verdict_give_up(self->verdict,
+                       st_format("%s at step %" PRId64 " was not reproduced%s%s", what, step,
+                                 diverged ? ": " : ", though the replay was faithful up to there",
+                                 diverged ? replay->comparison.difference : ""));
     self->verdict->reproduction = ST_NOT_REPRODUCED;
 }
 
@@ -117,7 +121,8 @@ static bool chase(search *self, lead *from, st_cause *cause, st_error *error)
         if (!show(self, from->place.step, depth, error))
             return false;
         *cause = follow(self, from);
-        if (cause->kind < ST_CAUSE_EARLIER || moves == MOST_MOVES || self->window.replay.fidelity == ST_DIVERGED)
+        if (cause->kind < ST_CAUSE_EARLIER || moves == MOST_MOVES ||
+            self->window.replay.fidelity == ST_DIVERGED)
             return true;
         if (cause->kind == ST_CAUSE_UNKNOWN) {
             depth *= 2;
@@ -126,7 +131,8 @@ static bool chase(search *self, lead *from, st_cause *cause, st_error *error)
         const st_log *log = &self->window.replay.log;
         const st_tensor_history *past = st_history_find(&self->history, log, cause->value);
         free(from->name);
-        *from = (lead){{past->since, past->ordinal}, st_format("%s", st_log_text(log, cause->value->name)), false};
+        *from = (lead){
+            {past->since, past->ordinal}, st_format("%s", st_log_text(log, cause->value->name)), false};
         depth = 1;
     }
 }
@@ -144,7 +150,8 @@ static bool diagnose_numbers(search *self, lead from, bool is_guess, bool *found
         return ran;
     if (cause.kind == ST_CAUSE_NONE || replay->fidelity == ST_DIVERGED) {
         give_up_on_replay(self, "the non-finite number", from.place.step);
-        char *summary = st_format("the recording holds a non-finite number here; not reproduced, so no operator is accused");
+        char *summary = st_format(
+            "the recording holds a non-finite number here; not reproduced, so no operator is accused");
         st_verdict_insert(verdict, 0, st_finding_in_step("non_finite", from.place.step, summary));
         return true;
     }
@@ -166,10 +173,12 @@ static bool add_failure_finding(search *self, st_error *error)
         return true;
     st_log records = {0};
     const st_request *request = &self->window.request;
-    bool read = st_read_steps(self->trace, &self->trace->ranks.items[0], request->first, request->last, &records, error);
+    bool read = st_read_steps(self->trace, &self->trace->ranks.items[0], request->first, request->last,
+                              &records, error);
     st_finding finding;
     if (!failed || !st_find_bad_index(&self->taint.flow, failed, &records, &finding))
-        finding = st_finding_at("exception", log, place, st_format("raised %s", st_log_text(log, place->error)));
+        finding =
+            st_finding_at("exception", log, place, st_format("raised %s", st_log_text(log, place->error)));
     st_verdict_insert(self->verdict, 0, finding);
     st_log_free(&records);
     return read;
@@ -222,7 +231,8 @@ static bool diagnose(search *self, st_error *error)
     const char *kind = verdict->symptom.kind;
     bool explained = false;
     verdict->conclusion = ST_FOUND;
-    if ((strcmp(kind, "exception") == 0 || strcmp(kind, "exit") == 0) && !diagnose_failure(self, &explained, error))
+    if ((strcmp(kind, "exception") == 0 || strcmp(kind, "exit") == 0) &&
+        !diagnose_failure(self, &explained, error))
         return false;
     lead from;
     if (!explained && find_lead(self, &from)) {
@@ -231,14 +241,17 @@ static bool diagnose(search *self, st_error *error)
             return false;
     }
     if (verdict->findings.count == 0) {
-        st_verdict_give_up(verdict, st_format("%s at step %" PRId64 ", with no exception and nothing non-finite "
-                                              "to follow back", verdict->symptom.message, verdict->symptom.step));
+        st_verdict_give_up(verdict,
+                           st_format("%s at step %" PRId64 ", with no exception and nothing non-finite "
+                                     "to follow back",
+                                     verdict->symptom.message, verdict->symptom.step));
         return true;
     }
     int64_t step = verdict->findings.items[0].step;
     if (self->outcome->bad_loss.step >= 0 && self->outcome->bad_loss.step < step)
-        st_verdict_note(verdict, st_format("The loss was not finite at step %" PRId64 " too, and the job recovered.",
-                                           self->outcome->bad_loss.step));
+        st_verdict_note(verdict,
+                        st_format("The loss was not finite at step %" PRId64 " too, and the job recovered.",
+                                  self->outcome->bad_loss.step));
     st_suggest_replay(verdict, self->trace, step);
     return true;
 }
@@ -248,12 +261,16 @@ static bool settle(st_verdict *verdict, const st_trace *trace, const st_outcome 
 {
     const st_rank_outcome *rank = outcome->first;
     bool has_gap = rank && (rank->gap || (!rank->exited && outcome->status == ST_FINISHED));
-    bool has_anomaly = rank && (rank->bad_state.step >= 0 || rank->bad_loss.step >= 0 || rank->stuck_scaler >= 0);
+    bool has_anomaly =
+        rank && (rank->bad_state.step >= 0 || rank->bad_loss.step >= 0 || rank->stuck_scaler >= 0);
     if (verdict->symptom.kind && !rank)
-        st_verdict_give_up(verdict, st_format("%s before it did anything with PyTorch", verdict->symptom.message));
+        st_verdict_give_up(verdict,
+                           st_format("%s before it did anything with PyTorch", verdict->symptom.message));
     else if (has_gap && !has_anomaly)
-        st_verdict_give_up(verdict, st_format("nothing is wrong in the %" PRId64 " recorded steps, but the recording "
-                                              "ends before the job did", outcome->steps));
+        st_verdict_give_up(verdict,
+                           st_format("nothing is wrong in the %" PRId64 " recorded steps, but the recording "
+                                     "ends before the job did",
+                                     outcome->steps));
     else if (verdict->symptom.kind && outcome->ranks.count > 1)
         st_verdict_give_up(verdict, st_format("this version finds causes in jobs of one rank only"));
     else if (verdict->symptom.kind)
@@ -262,9 +279,11 @@ static bool settle(st_verdict *verdict, const st_trace *trace, const st_outcome 
         st_verdict_give_up(verdict, st_format("%s has no steps", trace->store.shown));
     else if (outcome->status == ST_RUNNING)
         st_verdict_give_up(verdict, st_format("the job is still running; nothing is wrong in its %" PRId64
-                                              " steps so far", outcome->steps));
+                                              " steps so far",
+                                              outcome->steps));
     else
-        verdict->reason = st_format("%" PRId64 " steps finished, with finite losses and state", outcome->steps);
+        verdict->reason =
+            st_format("%" PRId64 " steps finished, with finite losses and state", outcome->steps);
     return true;
 }
 

@@ -10,9 +10,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char st_no_step_advice[] =
-    "No training step was seen: no torch.optim optimizer stepped in a Python that steptrace could join. If the loop "
-    "updates its weights itself, name them with steptrace.track(...) and call steptrace.step() after each update.";
+const char st_no_step_advice[] = "No training step was seen: no torch.optim optimizer stepped in a Python "
+                                 "that steptrace could join. If the loop "
+                                 "updates its weights itself, name them with steptrace.track(...) and call "
+                                 "steptrace.step() after each update.";
 
 typedef struct {
     st_rank_outcome *outcome;
@@ -62,7 +63,8 @@ static void scan_update(scan *self, const st_log *log, const st_entry *entry)
     st_place earliest = {-1, 0};
     outcome->steps = entry->step + 1;
     ST_EACH_VALUE (value, log, entry) {
-        if (value->role == STEPTRACE_SCALER && fnmatch("GradScaler._scale", st_log_text(log, value->name), 0) == 0)
+        if (value->role == STEPTRACE_SCALER &&
+            fnmatch("GradScaler._scale", st_log_text(log, value->name), 0) == 0)
             scan_scale(self, entry, value->sample);
         /* Buffers collect infinities in earnest, as masks and running extremes. */
         bool counts = value->role == STEPTRACE_BUFFER ? value->summary.nans : st_non_finite(&value->summary);
@@ -93,8 +95,9 @@ static void scan_entry(scan *self, const st_log *log, const st_entry *entry)
         outcome->gap = st_format("%s", st_log_text(log, entry->error));
     if (entry->kind == STEPTRACE_FAILURE && !outcome->failure.kind) {
         bool interrupted = strcmp(st_log_text(log, entry->name), "KeyboardInterrupt") == 0;
-        outcome->failure = (st_symptom){interrupted ? "killed" : "exception", entry->step, outcome->rank,
-                                        st_format("%s", st_log_text(log, entry->error)), st_source_of(log, entry)};
+        outcome->failure =
+            (st_symptom){interrupted ? "killed" : "exception", entry->step, outcome->rank,
+                         st_format("%s", st_log_text(log, entry->error)), st_source_of(log, entry)};
         outcome->failed_at = entry->time;
     }
     if (entry->file && st_entry_is_point(entry)) {
@@ -105,8 +108,11 @@ static void scan_entry(scan *self, const st_log *log, const st_entry *entry)
 
 static bool scan_rank(st_rank_outcome *outcome, st_trace *trace, const st_rank *rank, st_error *error)
 {
-    *outcome = (st_rank_outcome){
-        .rank = rank->number, .bad_state.step = -1, .bad_loss.step = -1, .lasting_loss.step = -1, .stuck_scaler = -1};
+    *outcome = (st_rank_outcome){.rank = rank->number,
+                                 .bad_state.step = -1,
+                                 .bad_loss.step = -1,
+                                 .lasting_loss.step = -1,
+                                 .stuck_scaler = -1};
     scan self = {.outcome = outcome, .skipping_since = -1};
     st_cursor cursor;
     st_cursor_open(&cursor, trace, rank, 0);
@@ -135,19 +141,23 @@ static bool comes_before(const st_rank_outcome *a, const st_rank_outcome *b)
     return first_anomaly(a) < first_anomaly(b);
 }
 
-static void set_symptom(st_outcome *outcome, const char *kind, int64_t step, const st_source *source, char *message)
+static void set_symptom(st_outcome *outcome, const char *kind, int64_t step, const st_source *source,
+                        char *message)
 {
     outcome->symptom = (st_symptom){kind, step, outcome->first ? outcome->first->rank : 0, message, {0}};
     if (source && source->file)
-        outcome->symptom.source = (st_source){st_format("%s", source->file), st_format("%s", source->code), source->line};
+        outcome->symptom.source =
+            (st_source){st_format("%s", source->file), st_format("%s", source->code), source->line};
 }
 
 static void judge_numbers(st_outcome *outcome, const st_rank_outcome *rank)
 {
     if (rank->bad_state.step >= 0)
-        set_symptom(outcome, "non_finite", rank->bad_state.step, NULL, st_format("%s is not finite", rank->bad_tensor));
+        set_symptom(outcome, "non_finite", rank->bad_state.step, NULL,
+                    st_format("%s is not finite", rank->bad_tensor));
     else if (rank->stuck_scaler >= 0)
-        set_symptom(outcome, "non_finite", rank->stuck_scaler, NULL, st_format("the loss scaler skips every update"));
+        set_symptom(outcome, "non_finite", rank->stuck_scaler, NULL,
+                    st_format("the loss scaler skips every update"));
     else if (rank->bad_loss.step >= 0)
         set_symptom(outcome, "non_finite", rank->bad_loss.step, NULL, st_format("the loss is not finite"));
     if (outcome->status == ST_FINISHED && (rank->bad_state.step >= 0 || rank->stuck_scaler >= 0))
@@ -182,10 +192,12 @@ static void judge(st_outcome *outcome, const st_trace *trace)
                     st_format("the job was ended by SIG%s", name ? name : "NAL"));
     } else if (status) {
         outcome->status = ST_FAILED;
-        set_symptom(outcome, "exit", rank->steps, NULL, st_format("the job exited with status %" PRId64, status));
+        set_symptom(outcome, "exit", rank->steps, NULL,
+                    st_format("the job exited with status %" PRId64, status));
     } else if (!trace->running && !trace->end.entries.count && !rank->exited) {
         outcome->status = ST_KILLED;
-        set_symptom(outcome, "killed", rank->steps, &rank->last_seen, st_format("the job and steptrace were killed"));
+        set_symptom(outcome, "killed", rank->steps, &rank->last_seen,
+                    st_format("the job and steptrace were killed"));
     } else {
         judge_numbers(outcome, rank);
     }
@@ -196,15 +208,19 @@ static void add_notes(st_outcome *outcome, const st_trace *trace)
     for (size_t i = 0; i < outcome->ranks.count; i++) {
         const st_rank_outcome *rank = &outcome->ranks.items[i];
         if (rank->gap)
-            ST_ADD(outcome->notes, st_format("Rank %" PRId64 " has a gap: its recording stopped at step %" PRId64 ": %s.",
-                                             rank->rank, rank->steps, rank->gap));
+            ST_ADD(outcome->notes,
+                   st_format("Rank %" PRId64 " has a gap: its recording stopped at step %" PRId64 ": %s.",
+                             rank->rank, rank->steps, rank->gap));
         else if (!rank->exited && outcome->status == ST_FINISHED)
-            ST_ADD(outcome->notes, st_format("Rank %" PRId64 " may have a gap: its records end at step %" PRId64
-                                             " without its exit.", rank->rank, rank->steps));
+            ST_ADD(outcome->notes,
+                   st_format("Rank %" PRId64 " may have a gap: its records end at step %" PRId64
+                             " without its exit.",
+                             rank->rank, rank->steps));
     }
     if (trace->attempts > 1 && trace->ranks.count)
-        ST_ADD(outcome->notes, st_format("The command started PyTorch %zu times; this is attempt %" PRId64 ".",
-                                         trace->attempts, trace->ranks.items[0].attempt));
+        ST_ADD(outcome->notes,
+               st_format("The command started PyTorch %zu times; this is attempt %" PRId64 ".",
+                         trace->attempts, trace->ranks.items[0].attempt));
     if (outcome->steps == 0 && outcome->status == ST_FINISHED && !(outcome->first && outcome->first->gap))
         ST_ADD(outcome->notes, st_format("%s", st_no_step_advice));
 }

@@ -4,7 +4,13 @@
 
 #include "bisect/verdict.h"
 
-typedef enum { ST_RUNNING, ST_FINISHED, ST_FAILED, ST_HUNG, ST_KILLED } st_status;
+typedef enum {
+    ST_RUNNING,
+    ST_FINISHED,
+    ST_FAILED,
+    ST_HUNG,
+    ST_KILLED
+} st_status;
 
 /* A point of the recording; `step` is -1 for none. */
 typedef struct {
@@ -20,12 +26,12 @@ typedef struct {
     bool exited;
     st_source last_seen;
 
-    st_place bad_state;      /* where the state went non-finite and stayed so */
-    char *bad_tensor;        /* the first to do so */
-    st_place bad_loss;       /* the first non-finite loss */
-    st_place lasting_loss;   /* the first of those with which the run ends */
-    int64_t stuck_scaler;    /* the first of the skipped updates that took the scale below 1, or -1 */
-    double loss;             /* the last */
+    st_place bad_state;    /* where the state went non-finite and stayed so */
+    char *bad_tensor;      /* the first to do so */
+    st_place bad_loss;     /* the first non-finite loss */
+    st_place lasting_loss; /* the first of those with which the run ends */
+    int64_t stuck_scaler;  /* the first of the skipped updates that took the scale below 1, or -1 */
+    double loss;           /* the last */
     bool has_loss;
 } st_rank_outcome;
 

@@ -10,7 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_MOVES = 4 };
+enum {
+    MOST_MOVES = 4
+};
 
 typedef struct {
     st_verdict *verdict;
@@ -32,7 +34,8 @@ static bool show(search *self, int64_t step, st_error *error)
     for (int side = 0; side < ST_SIDES; side++)
         if (!st_window_show(&self->windows[side], step, 1, self->verdict, error))
             return false;
-    st_divergence_init(&self->divergence, &self->windows[ST_GOOD].replay.log, &self->windows[ST_BAD].replay.log);
+    st_divergence_init(&self->divergence, &self->windows[ST_GOOD].replay.log,
+                       &self->windows[ST_BAD].replay.log);
     return true;
 }
 
@@ -44,8 +47,11 @@ static const st_entry *point_at(const search *self, st_place place)
 static void give_up(search *self, char *reason)
 {
     const st_parting *first = &self->difference->first;
-    const char *kind = first->role == STEPTRACE_INPUT ? "input" : first->point == STEPTRACE_SNAPSHOT ? "state" : "compute";
-    st_finding finding = st_finding_in_step(kind, first->place.step, st_format("%s; no operator is accused", reason));
+    const char *kind = first->role == STEPTRACE_INPUT       ? "input"
+                       : first->point == STEPTRACE_SNAPSHOT ? "state"
+                                                            : "compute";
+    st_finding finding =
+        st_finding_in_step(kind, first->place.step, st_format("%s; no operator is accused", reason));
     finding.tensor = st_format("%s", first->name);
     st_verdict_insert(self->verdict, 0, finding);
     st_verdict_give_up(self->verdict, reason);
@@ -60,8 +66,10 @@ static bool settle(search *self)
         if (replay->fidelity != ST_DIVERGED)
             continue;
         verdict->reproduction = ST_NOT_REPRODUCED;
-        give_up(self, st_format("the difference at step %" PRId64 " was not reproduced: in the replay of %s, %s",
-                                verdict->symptom.step, self->windows[side].trace->store.shown, replay->comparison.difference));
+        give_up(self,
+                st_format("the difference at step %" PRId64 " was not reproduced: in the replay of %s, %s",
+                          verdict->symptom.step, self->windows[side].trace->store.shown,
+                          replay->comparison.difference));
         return true;
     }
     verdict->reproduction = ST_REPRODUCED;
@@ -72,10 +80,14 @@ static bool settle(search *self)
                                        st_format("gives different results in two replays of one step"));
     st_verdict_insert(verdict, 0, finding);
     if (st_within_spread(self->difference->distance, varies->spread))
-        st_verdict_note(verdict, st_format("The runs first differ by about as much as two replays do. Any later cause is "
-                                           "hidden until this operator is made deterministic: try record --deterministic."));
+        st_verdict_note(
+            verdict,
+            st_format("The runs first differ by about as much as two replays do. Any later cause is "
+                      "hidden until this operator is made deterministic: try record --deterministic."));
     else
-        st_verdict_give_up(verdict, st_format("the job is not deterministic, and the runs differ by more than that explains"));
+        st_verdict_give_up(
+            verdict,
+            st_format("the job is not deterministic, and the runs differ by more than that explains"));
     return true;
 }
 
@@ -83,7 +95,8 @@ static bool has_advanced(const st_log *log, const char *generator)
 {
     const st_value *first = NULL;
     ST_EACH_ENTRY (entry, log) {
-        const st_value *state = st_entry_is_point(entry) ? st_value_find(log, entry, STEPTRACE_RNG, generator) : NULL;
+        const st_value *state =
+            st_entry_is_point(entry) ? st_value_find(log, entry, STEPTRACE_RNG, generator) : NULL;
         first = first ? first : state;
         if (state && !st_digest_equal(state->summary.digest, first->summary.digest))
             return true;
@@ -109,11 +122,13 @@ static suspect find_host_suspect(const search *self, st_origin origin, const st_
 {
     const st_log *good = &self->windows[ST_GOOD].replay.log;
     const st_log *bad = &self->windows[ST_BAD].replay.log;
-    for (const st_entry *point = seen_at + 1; point > bad->entries.items && point[-1].step == seen_at->step;) {
+    for (const st_entry *point = seen_at + 1;
+         point > bad->entries.items && point[-1].step == seen_at->step;) {
         const st_entry *twin = st_entry_is_point(--point) ? st_twin_point(bad, point, good) : NULL;
         for (size_t i = 0; twin && i < point->value_count; i++) {
             const st_value *value = &bad->values.items[point->first_value + i];
-            const st_value *other = could_explain(bad, value, origin) ? st_value_twin(good, twin, bad, value, i) : NULL;
+            const st_value *other =
+                could_explain(bad, value, origin) ? st_value_twin(good, twin, bad, value, i) : NULL;
             if (other && !st_value_same(good, other, bad, value))
                 return (suspect){value->role, st_format("%s", st_log_text(bad, value->name))};
         }
@@ -144,7 +159,8 @@ static bool pursue(search *self, suspect who, st_origin *origin, const st_entry 
 {
     st_place parted;
     int64_t shown = self->windows[ST_BAD].request.last;
-    if (!st_find_parting(&parted, self->windows[ST_GOOD].trace, self->windows[ST_BAD].trace, who.role, who.name, shown, error))
+    if (!st_find_parting(&parted, self->windows[ST_GOOD].trace, self->windows[ST_BAD].trace, who.role,
+                         who.name, shown, error))
         return false;
     bool moves = parted.step >= 0 && parted.step < shown;
     st_origin before = *origin;
@@ -157,8 +173,10 @@ static bool pursue(search *self, suspect who, st_origin *origin, const st_entry 
         return true;
     if ((*point)->kind == STEPTRACE_ORIGIN) /* what matters is whether it was seeded afterwards */
         *point = st_find_entry(&replays[ST_BAD]->log, 0, STEPTRACE_CALL);
-    st_origin found = *point ? st_divergence_trace(&self->divergence, *point, who.role, who.name) : (st_origin){0};
-    bool adds_nothing = found.kind == ST_ORIGIN_OUTSIDE && (before.kind == ST_ORIGIN_OUTSIDE) && who.role != STEPTRACE_RNG;
+    st_origin found =
+        *point ? st_divergence_trace(&self->divergence, *point, who.role, who.name) : (st_origin){0};
+    bool adds_nothing =
+        found.kind == ST_ORIGIN_OUTSIDE && (before.kind == ST_ORIGIN_OUTSIDE) && who.role != STEPTRACE_RNG;
     if (found.kind && !adds_nothing && (moves || is_before(found, before)))
         *origin = found;
     return true;
@@ -167,7 +185,8 @@ static bool pursue(search *self, suspect who, st_origin *origin, const st_entry 
 static bool repeats(const st_verdict *verdict, const st_finding *finding)
 {
     const st_finding *first = verdict->findings.items;
-    return verdict->findings.count && first->step == finding->step && strcmp(first->summary, finding->summary) == 0;
+    return verdict->findings.count && first->step == finding->step &&
+           strcmp(first->summary, finding->summary) == 0;
 }
 
 static bool explain(search *self, st_error *error)
@@ -183,7 +202,9 @@ static bool explain(search *self, st_error *error)
     st_origin origin = point ? st_divergence_trace(&self->divergence, point, 0, NULL) : (st_origin){0};
     if (!origin.kind) {
         verdict->reproduction = ST_NOT_REPRODUCED;
-        give_up(self, st_format("the difference at step %" PRId64 " was not reproduced while operators were observed", place.step));
+        give_up(self, st_format("the difference at step %" PRId64
+                                " was not reproduced while operators were observed",
+                                place.step));
         return true;
     }
     self->seen_at = *point;
@@ -203,7 +224,8 @@ static bool explain(search *self, st_error *error)
     return true;
 }
 
-bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_replay_options *options, st_error *error)
+bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_replay_options *options,
+                   st_error *error)
 {
     st_difference difference = {0};
     bool bad_failed;
@@ -211,13 +233,16 @@ bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_
     if (done && !difference.count && bad_failed) {
         st_verdict_free(verdict);
         *verdict = (st_verdict){0};
-        st_verdict_note(verdict, st_format("The runs agree for as long as both go on, so the bad one was examined alone."));
+        st_verdict_note(
+            verdict,
+            st_format("The runs agree for as long as both go on, so the bad one was examined alone."));
         done = st_bisect_one(verdict, bad, options, error);
     } else if (done && difference.count && bad->ranks.count > 1) {
         st_verdict_give_up(verdict, st_format("this version finds causes in jobs of one rank only"));
     } else if (done && difference.count) {
         st_request request = {.options = *options, .host_events = true};
-        search self = {verdict, &difference, .windows = {{.trace = good, .request = request}, {.trace = bad, .request = request}}};
+        search self = {verdict, &difference,
+                       .windows = {{.trace = good, .request = request}, {.trace = bad, .request = request}}};
         done = explain(&self, error);
         if (done)
             st_suggest_replay(verdict, bad, verdict->findings.items[0].step);

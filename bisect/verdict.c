@@ -12,7 +12,8 @@ static char *copy(const st_log *log, st_string string)
 
 st_source st_source_of(const st_log *log, const st_entry *entry)
 {
-    return entry->file ? (st_source){copy(log, entry->file), copy(log, entry->code), entry->line} : (st_source){0};
+    return entry->file ? (st_source){copy(log, entry->file), copy(log, entry->code), entry->line}
+                       : (st_source){0};
 }
 
 void st_source_free(st_source *source)
@@ -31,13 +32,15 @@ void st_symptom_free(st_symptom *symptom)
 
 st_finding st_finding_in_step(const char *kind, int64_t step, char *summary)
 {
-    return (st_finding){.kind = kind, .step = step, .micro_batch = -1, .event = -1, .events = -1, .summary = summary};
+    return (st_finding){
+        .kind = kind, .step = step, .micro_batch = -1, .event = -1, .events = -1, .summary = summary};
 }
 
 static void find_counter(st_finding *finding, const st_log *log, const st_entry *top)
 {
     ST_EACH_VALUE (value, log, top) {
-        char *count = value->role == STEPTRACE_COUNTER && !finding->counter ? st_value_bytes(log, value) : NULL;
+        char *count =
+            value->role == STEPTRACE_COUNTER && !finding->counter ? st_value_bytes(log, value) : NULL;
         if (count)
             finding->counter = st_format("%s = %s", st_log_text(log, value->name), count);
         free(count);
@@ -49,7 +52,8 @@ st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *en
     static const char *const phases[] = {"forward", "backward", "update", "data"};
     st_finding finding = st_finding_in_step(kind, entry->step, summary);
     finding.micro_batch = entry->micro_batch;
-    finding.phase = entry->phase < ST_COUNT(phases) && entry->kind != STEPTRACE_FAILURE ? phases[entry->phase] : NULL;
+    finding.phase =
+        entry->phase < ST_COUNT(phases) && entry->kind != STEPTRACE_FAILURE ? phases[entry->phase] : NULL;
     finding.source = st_source_of(log, entry);
     int64_t before = 0;
     int64_t events = 0;
@@ -123,5 +127,6 @@ void st_verdict_free(st_verdict *verdict)
 
 char *st_describe_event(const st_log *log, const st_entry *entry)
 {
-    return st_format("%s at %s:%d", st_log_text(log, entry->name), st_log_text(log, entry->file), entry->line);
+    return st_format("%s at %s:%d", st_log_text(log, entry->name), st_log_text(log, entry->file),
+                     entry->line);
 }

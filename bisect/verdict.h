@@ -25,7 +25,11 @@ typedef struct {
     st_strings details;
 } st_finding;
 
-typedef enum { ST_CLEAN, ST_FOUND, ST_INCONCLUSIVE } st_conclusion;
+typedef enum {
+    ST_CLEAN,
+    ST_FOUND,
+    ST_INCONCLUSIVE
+} st_conclusion;
 
 typedef struct {
     st_conclusion conclusion;

@@ -33,9 +33,13 @@
 #define ST_ENV_HOST_EVENTS "STEPTRACE_HOST_EVENTS"
 
 /* Real steps before a jump: DDP rebuilds its buckets after the first, and ZeRO-3 its prefetch order. */
-enum { ST_WARM_UP_STEPS = 2 };
+enum {
+    ST_WARM_UP_STEPS = 2
+};
 
-enum { ST_SLOTS = 2 };
+enum {
+    ST_SLOTS = 2
+};
 
 enum st_message_kind {
     ST_HELLO = 1,      /* rank to recorder */

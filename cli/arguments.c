@@ -9,20 +9,13 @@
 #include <strings.h>
 
 static const struct option all_options[] = {
-    {"help", no_argument, NULL, 'h'},
-    {"json", no_argument, NULL, 'j'},
-    {"output", required_argument, NULL, 'o'},
-    {"snapshot-every", required_argument, NULL, 'S'},
-    {"events", required_argument, NULL, 'E'},
-    {"hang-timeout", required_argument, NULL, 'T'},
-    {"on-hang", required_argument, NULL, 'H'},
-    {"disk-budget", required_argument, NULL, 'B'},
-    {"deterministic", no_argument, NULL, 'D'},
-    {"step", required_argument, NULL, 's'},
-    {"rank", required_argument, NULL, 'r'},
-    {"withhold", required_argument, NULL, 'w'},
-    {"no-jump", no_argument, NULL, 'J'},
-    {"allow-network", no_argument, NULL, 'N'},
+    {"help", no_argument, NULL, 'h'},          {"json", no_argument, NULL, 'j'},
+    {"output", required_argument, NULL, 'o'},  {"snapshot-every", required_argument, NULL, 'S'},
+    {"events", required_argument, NULL, 'E'},  {"hang-timeout", required_argument, NULL, 'T'},
+    {"on-hang", required_argument, NULL, 'H'}, {"disk-budget", required_argument, NULL, 'B'},
+    {"deterministic", no_argument, NULL, 'D'}, {"step", required_argument, NULL, 's'},
+    {"rank", required_argument, NULL, 'r'},    {"withhold", required_argument, NULL, 'w'},
+    {"no-jump", no_argument, NULL, 'J'},       {"allow-network", no_argument, NULL, 'N'},
     {"verbose", no_argument, NULL, 'v'},
 };
 
@@ -55,7 +48,9 @@ static const char *take_value(st_arguments *arguments, int letter, const char *v
         arguments->output = value;
         return *value ? NULL : "a directory";
     case 'S':
-        return st_parse_count(value, &arguments->snapshot_every) && arguments->snapshot_every ? NULL : "a number from 1 up";
+        return st_parse_count(value, &arguments->snapshot_every) && arguments->snapshot_every
+                   ? NULL
+                   : "a number from 1 up";
     case 'E':
         arguments->events = value;
         return st_steps_valid(value) ? NULL : "steps such as 14, 10-12,20 or all";
@@ -70,7 +65,9 @@ static const char *take_value(st_arguments *arguments, int letter, const char *v
         arguments->replay.withhold = value;
         return st_withhold_check(value);
     default:
-        return st_parse_count(value, letter == 's' ? &arguments->step : &arguments->rank) ? NULL : "a number from 0 up";
+        return st_parse_count(value, letter == 's' ? &arguments->step : &arguments->rank)
+                   ? NULL
+                   : "a number from 0 up";
     }
 }
 
@@ -82,15 +79,17 @@ static bool take_option(st_arguments *arguments, int letter, st_error *error)
     arguments->replay.verbose |= letter == 'v';
     for (size_t i = 0; i < ST_COUNT(all_options); i++) {
         const struct option *option = &all_options[i];
-        const char *wanted = option->val == letter && option->has_arg ? take_value(arguments, letter, optarg) : NULL;
+        const char *wanted =
+            option->val == letter && option->has_arg ? take_value(arguments, letter, optarg) : NULL;
         if (wanted)
-            return st_fail(error, "--%s takes %s%s, not \"%s\"", option->name, letter == 'w' ? "some of " : "", wanted, optarg);
+            return st_fail(error, "--%s takes %s%s, not \"%s\"", option->name,
+                           letter == 'w' ? "some of " : "", wanted, optarg);
     }
     return true;
 }
 
-bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv, bool *wants_help,
-                        st_error *error)
+bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv,
+                        bool *wants_help, st_error *error)
 {
     *arguments = (st_arguments){.reporter = &st_text_reporter, .step = -1, .rank = -1};
     struct option options[ST_COUNT(all_options) + 1] = {all_options[0]};

@@ -10,7 +10,8 @@ static int run(const st_arguments *arguments, st_error *error)
     if (done && arguments->trace_count == 1)
         done = st_bisect_one(&verdict, &first, &arguments->replay, error);
     else if (done && arguments->command)
-        done = st_fail(error, "two runs have a command each, so bisect takes none. Next: leave out what follows --");
+        done = st_fail(error,
+                       "two runs have a command each, so bisect takes none. Next: leave out what follows --");
     else if (done)
         done = st_trace_open(&second, arguments->traces[1], error) &&
                st_bisect_two(&verdict, &first, &second, &arguments->replay, error);

@@ -4,7 +4,12 @@
 
 #include "report/report.h"
 
-enum { ST_EXIT_OK = 0, ST_EXIT_FINDING = 1, ST_EXIT_USAGE = 2, ST_EXIT_INCONCLUSIVE = 125 };
+enum {
+    ST_EXIT_OK = 0,
+    ST_EXIT_FINDING = 1,
+    ST_EXIT_USAGE = 2,
+    ST_EXIT_INCONCLUSIVE = 125
+};
 
 typedef struct {
     const st_reporter *reporter;
@@ -29,16 +34,18 @@ typedef struct {
     int (*run)(const st_arguments *arguments, st_error *error);
 } st_command;
 
-extern const st_command st_record_command, st_show_command, st_replay_command, st_bisect_command, st_diff_command,
-    st_verify_command;
+extern const st_command st_record_command, st_show_command, st_replay_command, st_bisect_command,
+    st_diff_command, st_verify_command;
 
 /* `argv` starts at the subcommand's name. Sets `wants_help` rather than going on, if it was asked for. */
-bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv, bool *wants_help,
-                        st_error *error);
+bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv,
+                        bool *wants_help, st_error *error);
 
 static inline int st_exit_status(const st_verdict *verdict)
 {
-    return verdict->conclusion == ST_CLEAN ? ST_EXIT_OK : verdict->conclusion == ST_FOUND ? ST_EXIT_FINDING : ST_EXIT_INCONCLUSIVE;
+    return verdict->conclusion == ST_CLEAN   ? ST_EXIT_OK
+           : verdict->conclusion == ST_FOUND ? ST_EXIT_FINDING
+                                             : ST_EXIT_INCONCLUSIVE;
 }
 
 #define ST_REPLAY_HELP \

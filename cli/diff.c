@@ -11,10 +11,12 @@ static int run(const st_arguments *arguments, st_error *error)
     st_verdict verdict = {0};
     st_difference difference = {0};
     bool bad_failed;
-    bool read = st_trace_open(&good, arguments->traces[0], error) && st_trace_open(&bad, arguments->traces[1], error) &&
+    bool read = st_trace_open(&good, arguments->traces[0], error) &&
+                st_trace_open(&bad, arguments->traces[1], error) &&
                 st_diff(&verdict, &difference, &good, &bad, &bad_failed, error);
     if (verdict.conclusion == ST_FOUND)
-        verdict.next = st_quote((const char *[]){"steptrace", "bisect", arguments->traces[0], arguments->traces[1], NULL});
+        verdict.next = st_quote(
+            (const char *[]){"steptrace", "bisect", arguments->traces[0], arguments->traces[1], NULL});
     if (read)
         arguments->reporter->verdict(&verdict);
     int status = read ? st_exit_status(&verdict) : -1;

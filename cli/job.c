@@ -12,7 +12,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { CANNOT_EXECUTE = 126, NOT_FOUND = 127 };
+enum {
+    CANNOT_EXECUTE = 126,
+    NOT_FOUND = 127
+};
 
 static int check_path(const char *path)
 {
@@ -26,7 +29,8 @@ int st_job_check(const char *program, st_error *error)
 {
     int status = strchr(program, '/') ? check_path(program) : NOT_FOUND;
     const char *search = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
-    for (const char *at = strchr(program, '/') ? NULL : search; at && status; at = strchr(at, ':'), at += at != NULL) {
+    for (const char *at = strchr(program, '/') ? NULL : search; at && status;
+         at = strchr(at, ':'), at += at != NULL) {
         int length = (int)strcspn(at, ":");
         st_path path;
         if (st_path_set(path, "%.*s%s%s", length, at, length ? "/" : "", program) && check_path(path) == 0)
@@ -35,7 +39,8 @@ int st_job_check(const char *program, st_error *error)
     if (status == NOT_FOUND)
         st_error_set(error, "cannot run %s: command not found. Next: check its name and PATH", program);
     if (status == CANNOT_EXECUTE)
-        st_error_set(error, "cannot run %s: it is not executable. Next: put its interpreter before it", program);
+        st_error_set(error, "cannot run %s: it is not executable. Next: put its interpreter before it",
+                     program);
     return status;
 }
 
@@ -67,7 +72,8 @@ int st_job_run(char **command, void (*prepare)(const void *), const void *argume
     while (waitpid(child, &status, WNOHANG) == 0) {
         siginfo_t received;
         /* What the terminal sends, the job gets too. */
-        if (sigwaitinfo(&watched, &received) > 0 && received.si_signo != SIGCHLD && received.si_code != SI_KERNEL)
+        if (sigwaitinfo(&watched, &received) > 0 && received.si_signo != SIGCHLD &&
+            received.si_code != SI_KERNEL)
             kill(child, received.si_signo);
     }
     return status; /* signals stay held, so that the trace gets finished */

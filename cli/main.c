@@ -5,7 +5,8 @@
 #include <string.h>
 
 static const st_command *const commands[] = {
-    &st_record_command, &st_show_command, &st_replay_command, &st_bisect_command, &st_diff_command, &st_verify_command,
+    &st_record_command, &st_show_command, &st_replay_command,
+    &st_bisect_command, &st_diff_command, &st_verify_command,
 };
 
 static const char help[] =
@@ -38,7 +39,9 @@ static int run(const st_command *command, int argc, char **argv)
     if (status >= 0)
         return status;
     if (error.damage)
-        st_error_set(&error, "%s. Next: steptrace verify lists all the damage; copy the trace again from its source", error.text);
+        st_error_set(&error,
+                     "%s. Next: steptrace verify lists all the damage; copy the trace again from its source",
+                     error.text);
     st_say("%s", error.text);
     if (arguments.reporter->error)
         arguments.reporter->error(error.text);

@@ -13,7 +13,10 @@
 #include <unistd.h>
 
 /* Without --snapshot-every, older snapshots thin out beyond this many. */
-enum { MOST_SNAPSHOTS = 256, MOST_INHERITED = 8192 };
+enum {
+    MOST_SNAPSHOTS = 256,
+    MOST_INHERITED = 8192
+};
 
 typedef struct {
     const st_arguments *arguments;
@@ -64,7 +67,9 @@ static bool create_trace(recording *self, int *lock, st_error *error)
     struct statvfs disk;
     self->disk_budget = arguments->disk_budget;
     if (created && !self->disk_budget)
-        self->disk_budget = statvfs(self->store.root, &disk) == 0 ? (int64_t)(disk.f_bavail * disk.f_frsize / 2) : INT64_MAX / 4;
+        self->disk_budget = statvfs(self->store.root, &disk) == 0
+                                ? (int64_t)(disk.f_bavail * disk.f_frsize / 2)
+                                : INT64_MAX / 4;
     return created;
 }
 
@@ -78,8 +83,8 @@ static void summarise(const recording *self)
     if (!st_trace_open(&trace, self->store.shown, &error) || !st_outcome_read(&outcome, &trace, &error))
         st_say("%s", error.text);
     else if (symptom->kind && outcome.first)
-        st_say("rank %" PRId64 ", step %" PRId64 ": %.*s. Next: steptrace bisect %s", symptom->rank, symptom->step,
-               (int)strcspn(symptom->message, "\n"), symptom->message, path);
+        st_say("rank %" PRId64 ", step %" PRId64 ": %.*s. Next: steptrace bisect %s", symptom->rank,
+               symptom->step, (int)strcspn(symptom->message, "\n"), symptom->message, path);
     else if (outcome.steps)
         st_say("recorded %" PRId64 " steps in %s", outcome.steps, path);
     else if (!outcome.notes.count)
@@ -94,7 +99,8 @@ static void summarise(const recording *self)
 static int run(const st_arguments *arguments, st_error *error)
 {
     if (!arguments->output || !arguments->command) {
-        st_error_set(error, "record needs %s. Next: steptrace record -o DIR -- CMD", arguments->output ? "a command" : "-o DIR");
+        st_error_set(error, "record needs %s. Next: steptrace record -o DIR -- CMD",
+                     arguments->output ? "a command" : "-o DIR");
         return -1;
     }
     int status = st_job_check(arguments->command[0], error);

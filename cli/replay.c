@@ -9,7 +9,8 @@ static bool check_rank(const st_trace *trace, int64_t rank, st_error *error)
     if (!st_trace_rank(trace, rank))
         return st_fail(error, "%s has no rank %" PRId64 ". Next: leave out --rank", trace->store.shown, rank);
     return trace->ranks.count == 1 ||
-           st_fail(error, "this version cannot run one of %zu ranks alone. Next: leave out --rank", trace->ranks.count);
+           st_fail(error, "this version cannot run one of %zu ranks alone. Next: leave out --rank",
+                   trace->ranks.count);
 }
 
 static int run(const st_arguments *arguments, st_error *error)
@@ -21,8 +22,8 @@ static int run(const st_arguments *arguments, st_error *error)
     st_trace trace;
     st_replay replay = {0};
     st_request request = {arguments->replay, arguments->step, arguments->step, false};
-    bool ran = st_trace_open(&trace, arguments->traces[0], error) && check_rank(&trace, arguments->rank, error) &&
-               st_replay_run(&replay, &trace, &request, error);
+    bool ran = st_trace_open(&trace, arguments->traces[0], error) &&
+               check_rank(&trace, arguments->rank, error) && st_replay_run(&replay, &trace, &request, error);
     if (ran)
         arguments->reporter->replay(arguments->step, &replay);
     int status = !ran ? -1 : replay.fidelity == ST_DIVERGED ? ST_EXIT_FINDING : ST_EXIT_OK;

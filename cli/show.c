@@ -4,7 +4,8 @@ static int run(const st_arguments *arguments, st_error *error)
 {
     st_trace trace;
     st_outcome outcome = {0};
-    bool read = st_trace_open(&trace, arguments->traces[0], error) && st_outcome_read(&outcome, &trace, error);
+    bool read =
+        st_trace_open(&trace, arguments->traces[0], error) && st_outcome_read(&outcome, &trace, error);
     if (read)
         arguments->reporter->outcome(&trace, &outcome);
     st_outcome_free(&outcome);

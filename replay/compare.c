@@ -12,12 +12,18 @@
 const char *st_role_name(uint16_t role)
 {
     static const char *const names[] = {
-        [STEPTRACE_WEIGHT] = "weight",         [STEPTRACE_BUFFER] = "buffer",
-        [STEPTRACE_MOMENT] = "optimizer state", [STEPTRACE_GRADIENT] = "gradient",
-        [STEPTRACE_HYPERPARAMETER] = "hyperparameters", [STEPTRACE_SCHEDULER] = "scheduler",
-        [STEPTRACE_SCALER] = "loss scaler",    [STEPTRACE_RNG] = "generator",
-        [STEPTRACE_MODE] = "eval and frozen",  [STEPTRACE_VARIABLE] = "variable",
-        [STEPTRACE_INPUT] = "input",           [STEPTRACE_LOSS] = "loss",
+        [STEPTRACE_WEIGHT] = "weight",
+        [STEPTRACE_BUFFER] = "buffer",
+        [STEPTRACE_MOMENT] = "optimizer state",
+        [STEPTRACE_GRADIENT] = "gradient",
+        [STEPTRACE_HYPERPARAMETER] = "hyperparameters",
+        [STEPTRACE_SCHEDULER] = "scheduler",
+        [STEPTRACE_SCALER] = "loss scaler",
+        [STEPTRACE_RNG] = "generator",
+        [STEPTRACE_MODE] = "eval and frozen",
+        [STEPTRACE_VARIABLE] = "variable",
+        [STEPTRACE_INPUT] = "input",
+        [STEPTRACE_LOSS] = "loss",
     };
     return role < ST_COUNT(names) && names[role] ? names[role] : "value";
 }
@@ -25,9 +31,9 @@ const char *st_role_name(uint16_t role)
 const char *st_point_name(uint32_t kind)
 {
     static const char *const names[] = {
-        [STEPTRACE_ORIGIN] = "the start",       [STEPTRACE_SNAPSHOT] = "the snapshot",
-        [STEPTRACE_TOP] = "the loop's top",     [STEPTRACE_FETCH] = "the data loader",
-        [STEPTRACE_CALL] = "the model call",    [STEPTRACE_BACKWARD] = "the backward call",
+        [STEPTRACE_ORIGIN] = "the start",        [STEPTRACE_SNAPSHOT] = "the snapshot",
+        [STEPTRACE_TOP] = "the loop's top",      [STEPTRACE_FETCH] = "the data loader",
+        [STEPTRACE_CALL] = "the model call",     [STEPTRACE_BACKWARD] = "the backward call",
         [STEPTRACE_UPDATE] = "the update's end",
     };
     return kind < ST_COUNT(names) && names[kind] ? names[kind] : "an entry";
@@ -121,8 +127,8 @@ st_comparison st_compare(const st_log *reference, const st_log *replay, int64_t 
             compare_point(&comparison, reference, entry, replay, first);
     /* A step that was cut short in the recording may go further in the replay. */
     ST_EACH_ENTRY (entry, replay) {
-        if (!is_followed(entry) || entry->ordinal >= 0 || entry->kind == STEPTRACE_FETCH || entry->step < first ||
-            !st_find_entry(reference, entry->step, STEPTRACE_UPDATE))
+        if (!is_followed(entry) || entry->ordinal >= 0 || entry->kind == STEPTRACE_FETCH ||
+            entry->step < first || !st_find_entry(reference, entry->step, STEPTRACE_UPDATE))
             continue;
         note(&comparison, entry->step, "only the replay passes %s at %s:%d in step %" PRId64,
              st_point_name(entry->kind), st_log_text(replay, entry->file), entry->line, entry->step);

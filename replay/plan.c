@@ -58,7 +58,8 @@ static void withhold(st_log *log, const char *list)
         bool is_batch = value->role == STEPTRACE_VARIABLE && !(value->flags & STEPTRACE_LONG_LIVED) &&
                         !st_value_is_text(log, value);
         for (size_t j = 0; j < ST_COUNT(classes); j++)
-            if (classes[j].role == (is_batch ? STEPTRACE_INPUT : value->role) && lists(list, classes[j].name) &&
+            if (classes[j].role == (is_batch ? STEPTRACE_INPUT : value->role) &&
+                lists(list, classes[j].name) &&
                 fnmatch(classes[j].values, st_log_text(log, value->name), FNM_EXTMATCH) == 0)
                 value->flags |= STEPTRACE_WITHHELD;
     }
@@ -101,27 +102,32 @@ static int64_t last_recorded_step(st_trace *trace, const st_rank *rank)
     size_t count = rank->segments.count;
     st_cursor_open(&cursor, trace, rank, count ? rank->segments.items[count - 1].first_step - 1 : 0);
     while (st_cursor_next(&cursor, &ignored))
-        if (st_find_entry(&cursor.log, -1, STEPTRACE_UPDATE) || st_find_entry(&cursor.log, -1, STEPTRACE_FAILURE))
+        if (st_find_entry(&cursor.log, -1, STEPTRACE_UPDATE) ||
+            st_find_entry(&cursor.log, -1, STEPTRACE_FAILURE))
             last = cursor.step;
     st_cursor_close(&cursor);
     return last;
 }
 
 /* What follows the last update of a run that went well is not a step. */
-static bool check_recorded(st_trace *trace, const st_rank *rank, const st_log *records, int64_t step, st_error *error)
+static bool check_recorded(st_trace *trace, const st_rank *rank, const st_log *records, int64_t step,
+                           st_error *error)
 {
     const st_entry *gap = st_find_entry(records, -1, STEPTRACE_GAP);
     bool ended_badly = !trace->running && st_trace_figure(&trace->end, "status", 1) != 0;
-    bool has_begun = records->entries.count && records->entries.items[records->entries.count - 1].step == step;
+    bool has_begun =
+        records->entries.count && records->entries.items[records->entries.count - 1].step == step;
     if (st_find_entry(records, step, STEPTRACE_UPDATE) || st_find_entry(records, step, STEPTRACE_FAILURE) ||
         (has_begun && !gap && (ended_badly || trace->stall.entries.count)))
         return true;
     int64_t last = last_recorded_step(trace, rank);
     if (last < 0)
-        return st_fail(error, "step %" PRId64 " was never recorded: %s has no steps. Next: steptrace show %s", step,
-                       trace->store.shown, trace->store.shown);
-    return st_fail(error, "step %" PRId64 " was never recorded: %s has steps 0 to %" PRId64 "%s. Next: choose one "
-                   "of those", step, trace->store.shown, last, trace->running ? " so far" : "");
+        return st_fail(error, "step %" PRId64 " was never recorded: %s has no steps. Next: steptrace show %s",
+                       step, trace->store.shown, trace->store.shown);
+    return st_fail(error,
+                   "step %" PRId64 " was never recorded: %s has steps 0 to %" PRId64 "%s. Next: choose one "
+                   "of those",
+                   step, trace->store.shown, last, trace->running ? " so far" : "");
 }
 
 static bool check_inputs_kept(const st_log *log, int64_t step, st_error *error)
@@ -129,29 +135,36 @@ static bool check_inputs_kept(const st_log *log, int64_t step, st_error *error)
     ST_EACH_ENTRY (entry, log)
         ST_EACH_VALUE (value, log, entry)
             if (value->role == STEPTRACE_INPUT && !st_log_blob(log, value->summary.digest))
-                return st_fail(error, "step %" PRId64 " is no longer reachable: the disk budget was used up, so "
-                               "step %" PRId64 "'s inputs were not kept. Next: replay an earlier step, or record "
-                               "again with a larger --disk-budget", step, entry->step);
+                return st_fail(error,
+                               "step %" PRId64 " is no longer reachable: the disk budget was used up, so "
+                               "step %" PRId64
+                               "'s inputs were not kept. Next: replay an earlier step, or record "
+                               "again with a larger --disk-budget",
+                               step, entry->step);
     return true;
 }
 
 /* Merges the snapshots, at most two, into the records. Both are ordered by step and ordinal. */
-static void assemble(st_log *points, const st_log *records, const st_log *snapshots, size_t count, int64_t start)
+static void assemble(st_log *points, const st_log *records, const st_log *snapshots, size_t count,
+                     int64_t start)
 {
     size_t next = 0;
     ST_EACH_ENTRY (entry, records) {
         const st_entry *due = next < count ? snapshots[next].entries.items : NULL;
         bool is_point = st_entry_is_point(entry);
-        if (due && (entry->step > due->step || (entry->step == due->step && is_point && entry->ordinal >= due->ordinal)))
+        if (due && (entry->step > due->step ||
+                    (entry->step == due->step && is_point && entry->ordinal >= due->ordinal)))
             st_log_copy_entry(points, &snapshots[next++], due);
-        bool skipped = entry->kind == STEPTRACE_SNAPSHOT || entry->kind == STEPTRACE_ORIGIN || (start > 0 && next == 0);
+        bool skipped =
+            entry->kind == STEPTRACE_SNAPSHOT || entry->kind == STEPTRACE_ORIGIN || (start > 0 && next == 0);
         if (!skipped && (is_point || entry->kind == STEPTRACE_FAILURE))
             st_log_copy_entry(points, records, entry);
     }
     st_need(!points->exhausted);
 }
 
-static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const st_request *request, st_error *error)
+static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const st_request *request,
+                      st_error *error)
 {
     ST_ADD(plan->ranks, (st_rank_plan){.number = rank->number});
     st_rank_plan *own = &plan->ranks.items[plan->ranks.count - 1];
@@ -162,8 +175,9 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
                 st_read_steps(trace, rank, plan->start, request->last, &records, error) &&
                 check_recorded(trace, rank, &records, request->last, error);
     const st_entry *origin = st_find_entry(&own->launch, 0, STEPTRACE_ORIGIN);
-    made = made && ((origin && st_find_entry(&own->launch, 0, STEPTRACE_LAUNCH)) ||
-                    st_fail_damaged(error, "%s lacks the launch of rank %" PRId64, trace->store.shown, rank->number));
+    made = made &&
+           ((origin && st_find_entry(&own->launch, 0, STEPTRACE_LAUNCH)) ||
+            st_fail_damaged(error, "%s lacks the launch of rank %" PRId64, trace->store.shown, rank->number));
     /* Restoring again at the last step gives it its exact start even in a nondeterministic job. */
     if (made && is_shared(trace, plan->start))
         made = st_snapshot_read(&trace->store, rank, plan->start, &snapshots[count++], error);
@@ -182,10 +196,12 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
     if (made && request->options.withhold)
         withhold(&own->points, request->options.withhold);
     /* The job checks the bytes too, but could not explain damage as well. */
-    return made && st_blobs_check(&own->points, error) && check_inputs_kept(&own->points, request->last, error);
+    return made && st_blobs_check(&own->points, error) &&
+           check_inputs_kept(&own->points, request->last, error);
 }
 
-bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_strings *notes, st_error *error)
+bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_strings *notes,
+                  st_error *error)
 {
     *plan = (st_plan){0};
     if (trace->ranks.count == 0)
@@ -196,8 +212,10 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
         if (!plan_rank(plan, trace, &trace->ranks.items[i], request, error))
             return false;
     if (plan->start == request->last && plan->start > 0)
-        ST_ADD(*notes, st_format("The events start at the loop's top: what ran between the previous update and "
-                                 "there needs a snapshot of step %" PRId64 ".", plan->start - 1));
+        ST_ADD(*notes,
+               st_format("The events start at the loop's top: what ran between the previous update and "
+                         "there needs a snapshot of step %" PRId64 ".",
+                         plan->start - 1));
     return true;
 }
 

@@ -19,7 +19,8 @@ typedef struct {
 } st_plan;
 
 /* Free the plan even if this fails. */
-bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_strings *notes, st_error *error);
+bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_strings *notes,
+                  st_error *error);
 void st_plan_free(st_plan *plan);
 
 /* NULL if every class in the list is known, and otherwise the names that are. */

@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 /* Once a rank has ended, the others may wait for it for ever. */
-enum { STRAGGLER_SECONDS = 60 };
+enum {
+    STRAGGLER_SECONDS = 60
+};
 
 void st_supervision_begin(st_supervision *supervision)
 {

@@ -19,7 +19,10 @@ static const double rounding_floor = 1e-6;
 /* Hashing takes PyTorch down another path in a few operators, which only rounds differently. */
 static const double rounding_limit = 1e-3;
 
-enum { LONGEST_UNASKED_FALLBACK_SECONDS = 900, MOST_RESYNCED = 20 };
+enum {
+    LONGEST_UNASKED_FALLBACK_SECONDS = 900,
+    MOST_RESYNCED = 20
+};
 
 typedef struct {
     st_replay *result;
@@ -54,7 +57,8 @@ static const st_log *log_of(const replayer *self, const st_trial *trial)
 
 static st_comparison compare_with_recording(const replayer *self, const st_trial *trial, size_t rank)
 {
-    return st_compare(&self->plan.ranks.items[rank].points, &trial->ranks.items[rank].log, self->request->first);
+    return st_compare(&self->plan.ranks.items[rank].points, &trial->ranks.items[rank].log,
+                      self->request->first);
 }
 
 static void choose_focus(replayer *self)
@@ -75,7 +79,8 @@ static bool measure_spread(replayer *self, bool *varies, st_error *error)
     st_trial again;
     bool ran = run(self, &again, self->kind, error);
     if (ran) {
-        st_comparison between = st_compare(log_of(self, &self->trial), log_of(self, &again), self->request->first);
+        st_comparison between =
+            st_compare(log_of(self, &self->trial), log_of(self, &again), self->request->first);
         *varies = between.start_differs || between.results_differ;
         result->spread = fmax(result->spread, between.distance);
         if (*varies && !result->varying)
@@ -92,11 +97,13 @@ static bool try_unhashed(replayer *self, st_error *error)
     kind.hashed = false;
     st_say("both replays agree; replaying without hashing, to see whether hashing is the cause");
     bool ran = run(self, &plain, kind, error);
-    st_comparison comparison = ran ? compare_with_recording(self, &plain, self->focus) : (st_comparison){.broken = true};
+    st_comparison comparison =
+        ran ? compare_with_recording(self, &plain, self->focus) : (st_comparison){.broken = true};
     if (st_comparison_is_exact(&comparison)) {
         self->result->fidelity = ST_INEXACT;
-        ST_ADD(self->result->notes, st_format("A replay without hashing matched the recording bit for bit. PyTorch "
-                                              "rounds a few operators differently while they are observed."));
+        ST_ADD(self->result->notes,
+               st_format("A replay without hashing matched the recording bit for bit. PyTorch "
+                         "rounds a few operators differently while they are observed."));
     }
     st_trial_free(&plain);
     return ran;
@@ -134,22 +141,28 @@ static bool fall_back(replayer *self, st_error *error)
         return true;
     st_short time = st_show_duration(self->plan.seconds);
     if (self->plan.seconds_before > LONGEST_UNASKED_FALLBACK_SECONDS) {
-        ST_ADD(result->notes, st_format("The jump to step %" PRId64 " could not be verified. Next: add --no-jump to run "
-                                        "the loop up to there, which takes about %s.", self->plan.start, time.text));
+        ST_ADD(result->notes,
+               st_format("The jump to step %" PRId64 " could not be verified. Next: add --no-jump to run "
+                         "the loop up to there, which takes about %s.",
+                         self->plan.start, time.text));
         return true;
     }
-    st_say("the jump could not be verified (%s); running the loop up to step %" PRId64 " instead, which takes about %s",
+    st_say("the jump could not be verified (%s); running the loop up to step %" PRId64
+           " instead, which takes about %s",
            result->comparison.difference, self->plan.start, time.text);
-    char *note = st_format("The jump to step %" PRId64 " could not be verified (%s), so the loop was run up to there.",
-                           self->plan.start, result->comparison.difference);
+    char *note =
+        st_format("The jump to step %" PRId64 " could not be verified (%s), so the loop was run up to there.",
+                  self->plan.start, result->comparison.difference);
     st_trial jumped = self->trial;
     self->kind.jump = false;
     result->varying = NULL;
     bool ran = run(self, &self->trial, self->kind, error);
-    st_comparison between = ran ? st_compare(log_of(self, &jumped), log_of(self, &self->trial), self->request->first)
-                                : (st_comparison){.broken = true};
+    st_comparison between =
+        ran ? st_compare(log_of(self, &jumped), log_of(self, &self->trial), self->request->first)
+            : (st_comparison){.broken = true};
     st_trial_free(&jumped);
-    if (!ran || (st_comparison_is_exact(&between) && !result->comparison.broken)) { /* the jump was not the cause */
+    if (!ran ||
+        (st_comparison_is_exact(&between) && !result->comparison.broken)) { /* the jump was not the cause */
         free(note);
         return ran;
     }
@@ -179,7 +192,8 @@ static st_reproduction check_symptom(const replayer *self)
     int64_t signal = st_trace_figure(&self->trace->end, "signal", 0);
     bool back;
     if (failure)
-        back = again && strcmp(st_log_text(recorded, failure->name), st_log_text(&trial->log, again->name)) == 0 &&
+        back = again &&
+               strcmp(st_log_text(recorded, failure->name), st_log_text(&trial->log, again->name)) == 0 &&
                (failure->line == again->line ||
                 strcmp(st_log_text(recorded, failure->code), st_log_text(&trial->log, again->code)) == 0);
     else if (!st_find_entry(recorded, last, STEPTRACE_UPDATE) && (status || signal))
@@ -211,7 +225,8 @@ static void count_work(st_replay *result, const st_log *log, int64_t first)
             if (value->role == STEPTRACE_RESYNCED && entry->step >= first && entry->kind != STEPTRACE_ORIGIN)
                 add_once(&result->resynced, st_log_text(log, value->name));
     }
-    result->steps_run += log->entries.count && log->entries.items[log->entries.count - 1].kind != STEPTRACE_UPDATE;
+    result->steps_run +=
+        log->entries.count && log->entries.items[log->entries.count - 1].kind != STEPTRACE_UPDATE;
 }
 
 static void explain_trouble(const replayer *self)
@@ -249,7 +264,8 @@ static void announce(const replayer *self)
 {
     const st_request *request = self->request;
     st_strings recorded = st_recorded_command(&self->plan.ranks.items[0].launch);
-    char *command = st_quote((const char *const *)(request->options.command ? request->options.command : recorded.items));
+    char *command =
+        st_quote((const char *const *)(request->options.command ? request->options.command : recorded.items));
     if (request->first == request->last)
         st_say("replaying step %" PRId64 " of %s: %s", request->last, self->trace->store.shown, command);
     else

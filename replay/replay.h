@@ -7,9 +7,18 @@
 #include "store/trace.h"
 
 /* From best to worst. docs/replay.md defines them. */
-typedef enum { ST_EXACT, ST_INEXACT, ST_APPROXIMATE, ST_DIVERGED } st_fidelity;
+typedef enum {
+    ST_EXACT,
+    ST_INEXACT,
+    ST_APPROXIMATE,
+    ST_DIVERGED
+} st_fidelity;
 
-typedef enum { ST_NO_SYMPTOM, ST_REPRODUCED, ST_NOT_REPRODUCED } st_reproduction;
+typedef enum {
+    ST_NO_SYMPTOM,
+    ST_REPRODUCED,
+    ST_NOT_REPRODUCED
+} st_reproduction;
 
 typedef struct {
     int64_t rank; /* the one described here: the first that does not match, or else the lowest */

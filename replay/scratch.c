@@ -9,18 +9,23 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { TAIL_BYTES = 8192, OPEN_DIRECTORIES = 32 };
+enum {
+    TAIL_BYTES = 8192,
+    OPEN_DIRECTORIES = 32
+};
 
 bool st_scratch_make(st_path scratch, st_error *error)
 {
     const char *parent = getenv("TMPDIR");
     parent = parent && *parent ? parent : "/tmp";
     st_path path;
-    bool made = st_path_set(path, "%s/steptrace-XXXXXX", parent) && mkdtemp(path) && realpath(path, scratch) &&
-                st_path_set(path, "%s/engine", scratch) && mkdir(path, 0700) == 0 &&
-                st_path_set(path, "%s/tmp", scratch) && mkdir(path, 0700) == 0;
-    return made || st_fail(error, "cannot make a scratch directory in %s: %s. Next: set TMPDIR to a directory "
-                           "with room for what the job writes", parent, strerror(errno));
+    bool made = st_path_set(path, "%s/steptrace-XXXXXX", parent) && mkdtemp(path) &&
+                realpath(path, scratch) && st_path_set(path, "%s/engine", scratch) &&
+                mkdir(path, 0700) == 0 && st_path_set(path, "%s/tmp", scratch) && mkdir(path, 0700) == 0;
+    return made || st_fail(error,
+                           "cannot make a scratch directory in %s: %s. Next: set TMPDIR to a directory "
+                           "with room for what the job writes",
+                           parent, strerror(errno));
 }
 
 static int open_up(const char *path, const struct stat *status, int type, struct FTW *place)

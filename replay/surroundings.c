@@ -8,7 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_NAMES_SHOWN = 12 };
+enum {
+    MOST_NAMES_SHOWN = 12
+};
 
 static const st_entry *launch_of(const st_log *log)
 {
@@ -74,13 +76,15 @@ void st_note_missing_variables(const st_log *launch, st_strings *notes)
         names = longer;
     }
     if (names)
-        ST_ADD(*notes, st_format("The job had variables that are not set here, and whose values the trace does not "
-                                 "hold: %s%s.", names, count > MOST_NAMES_SHOWN ? " and more" : ""));
+        ST_ADD(*notes,
+               st_format("The job had variables that are not set here, and whose values the trace does not "
+                         "hold: %s%s.",
+                         names, count > MOST_NAMES_SHOWN ? " and more" : ""));
     free(names);
 }
 
-void st_note_settings(const st_log *before, const char *before_name, const st_log *after, const char *after_name,
-                      st_strings *notes)
+void st_note_settings(const st_log *before, const char *before_name, const st_log *after,
+                      const char *after_name, st_strings *notes)
 {
     const st_entry *first = st_find_entry(before, -1, STEPTRACE_SETTINGS);
     const st_entry *second = st_find_entry(after, -1, STEPTRACE_SETTINGS);
@@ -94,7 +98,8 @@ void st_note_settings(const st_log *before, const char *before_name, const st_lo
         char *was = text_of(before, value);
         char *is = text_of(after, twin);
         if (strcmp(was, is) != 0 && value->role == STEPTRACE_SOURCE)
-            ST_ADD(*notes, st_format("The source of %s differs between %s and %s.", name, before_name, after_name));
+            ST_ADD(*notes,
+                   st_format("The source of %s differs between %s and %s.", name, before_name, after_name));
         else if (strcmp(was, is) != 0)
             ST_ADD(*notes, st_format("%s: %s in %s, %s in %s.", name, was, before_name, is, after_name));
         else if (strcmp(name, "cudnn.benchmark") == 0 && strcmp(is, "True") == 0)

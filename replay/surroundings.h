@@ -15,7 +15,7 @@ void st_apply_environment(const st_log *launch);
 void st_note_missing_variables(const st_log *launch, st_strings *notes);
 
 /* Adds a note for each version, switch or source file that differs. */
-void st_note_settings(const st_log *before, const char *before_name, const st_log *after, const char *after_name,
-                      st_strings *notes);
+void st_note_settings(const st_log *before, const char *before_name, const st_log *after,
+                      const char *after_name, st_strings *notes);
 
 #endif

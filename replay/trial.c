@@ -17,7 +17,11 @@
 #include <unistd.h>
 
 /* A replay gets this many times as long as the recording took, after time to start. */
-enum { SLOWDOWN_LIMIT = 20, START_UP_SECONDS = 1800, OUTPUT_LINES = 6 };
+enum {
+    SLOWDOWN_LIMIT = 20,
+    START_UP_SECONDS = 1800,
+    OUTPUT_LINES = 6
+};
 
 typedef struct {
     const st_plan *plan;
@@ -49,8 +53,9 @@ static int free_port(void)
 static void isolate(const launch *self)
 {
     static const char *const quiet[][2] = {
-        {"WANDB_MODE", "disabled"},       {"COMET_MODE", "DISABLED"},        {"NEPTUNE_MODE", "debug"},
-        {"CLEARML_OFFLINE_MODE", "1"},    {"SWANLAB_MODE", "disabled"},      {"DISABLE_MLFLOW_INTEGRATION", "TRUE"},
+        {"WANDB_MODE", "disabled"},        {"COMET_MODE", "DISABLED"},
+        {"NEPTUNE_MODE", "debug"},         {"CLEARML_OFFLINE_MODE", "1"},
+        {"SWANLAB_MODE", "disabled"},      {"DISABLE_MLFLOW_INTEGRATION", "TRUE"},
         {"HF_HUB_DISABLE_TELEMETRY", "1"},
     };
     for (size_t i = 0; i < ST_COUNT(quiet); i++)
@@ -68,7 +73,8 @@ static void isolate(const launch *self)
     setenv("STEPTRACE_SCRATCH", self->scratch, 1);
     /* LD_PRELOAD cannot hold a path with a space, which the installation's may have. */
     st_path_set(path, "%s/engine/isolate.so", self->scratch);
-    st_job_prepend("LD_PRELOAD", strpbrk(self->installation.isolation, " :") ? path : self->installation.isolation);
+    st_job_prepend("LD_PRELOAD",
+                   strpbrk(self->installation.isolation, " :") ? path : self->installation.isolation);
 }
 
 static void instruct(const launch *self, const st_rank_plan *rank)
@@ -99,7 +105,8 @@ static void become_rank(const launch *self, const st_rank_plan *rank)
     st_supervision_enter_child(&self->supervision);
     st_path path;
     engine_path(path, self, "output", rank);
-    int output = options->verbose ? STDERR_FILENO : open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    int output =
+        options->verbose ? STDERR_FILENO : open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
@@ -164,8 +171,10 @@ static bool collect(const launch *self, const st_rank_plan *rank, st_rank_trial 
     engine_path(path, self, "log", rank);
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
-        return st_fail(error, "the job ended before it imported torch%s%s. Next: make the job start here, or give "
-                       "its command after --", result->output.count ? ", with: " : "",
+        return st_fail(error,
+                       "the job ended before it imported torch%s%s. Next: make the job start here, or give "
+                       "its command after --",
+                       result->output.count ? ", with: " : "",
                        result->output.count ? result->output.items[result->output.count - 1] : "");
     bool read = st_frames_read(file, 0, &result->log, error) ||
                 st_fail(error, "cannot read the replay's log: %s", error->text);
@@ -182,7 +191,8 @@ bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *reques
     if (!st_installation_find(&self.installation, error))
         return false;
     st_supervision_begin(&self.supervision);
-    bool ran = st_scratch_make(self.scratch, error) && write_plans(&self, error) && run_ranks(&self, trial, error);
+    bool ran =
+        st_scratch_make(self.scratch, error) && write_plans(&self, error) && run_ranks(&self, trial, error);
     for (size_t i = 0; ran && i < plan->ranks.count; i++)
         ran = collect(&self, &plan->ranks.items[i], &trial->ranks.items[i], error);
     if (self.scratch[0]) {

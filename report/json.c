@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SCHEMA = 1 };
+enum {
+    SCHEMA = 1
+};
 
 /* Command lines and paths may hold any bytes, but JSON is UTF-8. */
 static json_object *text(const char *string)
@@ -60,7 +62,8 @@ static json_object *object_of(const member *members, size_t size)
 
 static void print(json_object *object)
 {
-    puts(json_object_to_json_string_ext(object, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
+    puts(json_object_to_json_string_ext(object, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
+                                                    JSON_C_TO_STRING_NOSLASHESCAPE));
     json_object_put(object);
 }
 
@@ -84,9 +87,10 @@ static json_object *finding(const st_finding *found)
     return OBJECT({"kind", text(found->kind)}, {"step", count(found->step)}, {"rank", count(found->rank)},
                   {"op", text(found->op)}, {"kernel", NULL}, {"tensor", text(found->tensor)},
                   {"micro_batch", count(found->micro_batch)}, {"phase", text(found->phase)},
-                  {"module", text(found->module)}, {"source", source(&found->source)}, {"event", count(found->event)},
-                  {"events", count(found->events)}, {"job_counter", text(found->counter)},
-                  {"summary", text(found->summary)}, {"details", texts(&found->details)});
+                  {"module", text(found->module)}, {"source", source(&found->source)},
+                  {"event", count(found->event)}, {"events", count(found->events)},
+                  {"job_counter", text(found->counter)}, {"summary", text(found->summary)},
+                  {"details", texts(&found->details)});
 }
 
 static json_object *reproduction(st_reproduction state)
@@ -101,8 +105,8 @@ static void print_outcome(const st_trace *trace, const st_outcome *outcome)
         json_object_array_add(snapshots, count(trace->ranks.items[0].snapshots.items[i]));
     st_strings command = st_recorded_command(&trace->run);
     PRINT({"status", text(st_status_name(outcome->status))}, {"ranks", count((int64_t)outcome->ranks.count)},
-          {"steps", count(outcome->steps)}, {"symptom", symptom(&outcome->symptom)}, {"command", texts(&command)},
-          {"snapshots", snapshots}, {"notes", texts(&outcome->notes)});
+          {"steps", count(outcome->steps)}, {"symptom", symptom(&outcome->symptom)},
+          {"command", texts(&command)}, {"snapshots", snapshots}, {"notes", texts(&outcome->notes)});
     st_strings_free(&command);
 }
 
@@ -116,9 +120,11 @@ static void print_replay(int64_t step, const st_replay *replay)
         varying = finding(&found);
         st_finding_free(&found);
     }
-    PRINT({"step", count(step)}, {"rank", count(replay->rank)}, {"fidelity", text(st_fidelity_name(replay->fidelity))},
+    PRINT({"step", count(step)}, {"rank", count(replay->rank)},
+          {"fidelity", text(st_fidelity_name(replay->fidelity))},
           {"symptom_reproduced", reproduction(replay->symptom)}, {"steps_run", count(replay->steps_run)},
-          {"events", count(replay->events)}, {"started_at", count(replay->start)}, {"replays", count(replay->trials)},
+          {"events", count(replay->events)}, {"started_at", count(replay->start)},
+          {"replays", count(replay->trials)},
           {"difference", replay->fidelity == ST_EXACT ? NULL : text(replay->comparison.difference)},
           {"varying", varying}, {"resynced", texts(&replay->resynced)}, {"notes", texts(&replay->notes)});
 }
@@ -152,4 +158,5 @@ static void print_error(const char *message)
     PRINT({"error", text(message)});
 }
 
-const st_reporter st_json_reporter = {print_outcome, print_replay, print_verdict, print_verification, print_error};
+const st_reporter st_json_reporter = {print_outcome, print_replay, print_verdict, print_verification,
+                                      print_error};

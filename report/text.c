@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_SNAPSHOTS_LISTED = 12 };
+enum {
+    MOST_SNAPSHOTS_LISTED = 12
+};
 
 static void print_notes(const st_strings *notes)
 {
@@ -43,8 +45,8 @@ static void print_outcome(const st_trace *trace, const st_outcome *outcome)
     char *command = st_quote((const char *const *)words.items);
     char *path = st_quote((const char *[]){trace->store.shown, NULL});
     st_line(stdout, "Command:   %s", command);
-    printf("Status:    %s\nRanks:     %zu\nSteps:     %" PRId64 " finished\n", st_status_name(outcome->status),
-           outcome->ranks.count, outcome->steps);
+    printf("Status:    %s\nRanks:     %zu\nSteps:     %" PRId64 " finished\n",
+           st_status_name(outcome->status), outcome->ranks.count, outcome->steps);
     if (outcome->first && outcome->first->has_loss)
         printf("Last loss: %.8g\n", outcome->first->loss);
     if (trace->ranks.count)
@@ -63,7 +65,8 @@ static void print_fidelity(st_fidelity fidelity, const char *varying)
 {
     static const char *const sentences[] = {
         "The replay matched the recording bit for bit.",
-        "The replay started from the recorded state and inputs; its results differ as much as two replays do.",
+        "The replay started from the recorded state and inputs; its results differ as much as two replays "
+        "do.",
         "The replay rolled forward through steps that vary; it differs as much as two replays do.",
         "The replay diverged from the recording.",
     };
@@ -80,9 +83,11 @@ static void print_replay(int64_t step, const st_replay *replay)
     print_fidelity(replay->fidelity, varying);
     free(varying);
     if (replay->fidelity == ST_DIVERGED)
-        st_line(stdout, "First difference, on rank %" PRId64 ": %s.", replay->rank, replay->comparison.difference);
+        st_line(stdout, "First difference, on rank %" PRId64 ": %s.", replay->rank,
+                replay->comparison.difference);
     if (replay->symptom != ST_NO_SYMPTOM)
-        puts(replay->symptom == ST_REPRODUCED ? "The step's failure came back." : "The step's failure was not reproduced.");
+        puts(replay->symptom == ST_REPRODUCED ? "The step's failure came back."
+                                              : "The step's failure was not reproduced.");
     print_notes(&replay->notes);
 }
 
@@ -90,13 +95,14 @@ static void print_finding(const char *title, const st_finding *finding)
 {
     st_short event = {""};
     if (finding->event >= 0)
-        snprintf(event.text, sizeof event.text, ", event %" PRId64 " of %" PRId64, finding->event, finding->events);
+        snprintf(event.text, sizeof event.text, ", event %" PRId64 " of %" PRId64, finding->event,
+                 finding->events);
     /* Worth showing only where it is not the step's number, as after a resume. */
     const char *count = finding->counter ? strrchr(finding->counter, ' ') : NULL;
     bool counter_differs = count && strtoll(count, NULL, 10) != finding->step;
     st_line(stdout, "%s: step %" PRId64 "%s%s%s, rank %" PRId64 "%s (%s)", title, finding->step,
-            counter_differs ? " (the job's " : "", counter_differs ? finding->counter : "", counter_differs ? ")" : "",
-            finding->rank, event.text, finding->kind);
+            counter_differs ? " (the job's " : "", counter_differs ? finding->counter : "",
+            counter_differs ? ")" : "", finding->rank, event.text, finding->kind);
     st_short batch = {""};
     if (finding->micro_batch > 0)
         snprintf(batch.text, sizeof batch.text, ", micro-batch %" PRId64, finding->micro_batch);
@@ -113,14 +119,16 @@ static void print_finding(const char *title, const st_finding *finding)
 static void print_verdict(const st_verdict *verdict)
 {
     if (verdict->conclusion != ST_FOUND)
-        st_line(stdout, "%s: %s.", verdict->conclusion == ST_CLEAN ? "Clean" : "Inconclusive", verdict->reason);
+        st_line(stdout, "%s: %s.", verdict->conclusion == ST_CLEAN ? "Clean" : "Inconclusive",
+                verdict->reason);
     for (size_t i = 0; i < verdict->findings.count; i++) {
         const st_finding *finding = &verdict->findings.items[i];
         const char *title = i > 0 ? "Then" : finding->op ? "First bad operator" : "Cause";
         print_finding(verdict->conclusion == ST_FOUND ? title : "Candidate", finding);
     }
     if (verdict->symptom.kind)
-        print_symptom(strcmp(verdict->symptom.kind, "divergence") == 0 ? "The runs part at" : "The job failed at",
+        print_symptom(strcmp(verdict->symptom.kind, "divergence") == 0 ? "The runs part at"
+                                                                       : "The job failed at",
                       &verdict->symptom);
     if (verdict->trials)
         print_fidelity(verdict->fidelity, verdict->varying);

@@ -22,7 +22,8 @@ static bool follows_on(const st_cursor *cursor, st_error *error)
     if (segment->sequence == (cursor->next_segment ? segment[-1].sequence + 1 : 0) ||
         segment->first_step <= cursor->first_step)
         return true;
-    return st_fail_damaged(error, "%s is damaged: rank %" PRId64 "'s records before step %" PRId64 " are missing",
+    return st_fail_damaged(error,
+                           "%s is damaged: rank %" PRId64 "'s records before step %" PRId64 " are missing",
                            cursor->trace->store.shown, cursor->rank->number, segment->first_step);
 }
 
@@ -33,10 +34,10 @@ static const st_entry *peek(st_cursor *cursor, st_error *error)
             return NULL;
         st_log_free(&cursor->segment);
         cursor->next_entry = 0;
-        cursor->failed = !follows_on(cursor, error) ||
-                         !st_segment_read(&cursor->trace->store, cursor->rank,
-                                          cursor->rank->segments.items[cursor->next_segment++],
-                                          &cursor->segment, error);
+        cursor->failed =
+            !follows_on(cursor, error) ||
+            !st_segment_read(&cursor->trace->store, cursor->rank,
+                             cursor->rank->segments.items[cursor->next_segment++], &cursor->segment, error);
         if (cursor->failed)
             return NULL;
     }
@@ -105,7 +106,8 @@ const st_entry *st_find_entry(const st_log *log, int64_t step, uint32_t kind)
 
 const st_entry *st_find_point(const st_log *log, int64_t step, int32_t ordinal)
 {
-    for (size_t i = first_of_step(log, step); i < log->entries.count && log->entries.items[i].step == step; i++)
+    for (size_t i = first_of_step(log, step); i < log->entries.count && log->entries.items[i].step == step;
+         i++)
         if (st_entry_is_point(&log->entries.items[i]) && log->entries.items[i].ordinal == ordinal)
             return &log->entries.items[i];
     return NULL;

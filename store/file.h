@@ -5,7 +5,9 @@
 #include "base/files.h"
 #include "base/log.h"
 
-enum { ST_RUN_ID_SIZE = 33 };
+enum {
+    ST_RUN_ID_SIZE = 33
+};
 
 /* A trace's directory. Each file carries the run's identifier and its own name, so one that was
  * swapped or renamed is noticed. */
@@ -19,8 +21,8 @@ bool st_store_has(const st_store *store, const char *name);
 
 /* The file appears whole or not at all, and never replaces another. Blobs without a file are taken
  * from `bytes`; the others must name a file in the same directory and a place among its blobs. */
-bool st_file_write(const st_store *store, const char *name, const st_log *log, const char *bytes, bool durable,
-                   st_error *error);
+bool st_file_write(const st_store *store, const char *name, const st_log *log, const char *bytes,
+                   bool durable, st_error *error);
 
 /* Fills an empty log. Blobs are left on disk, and name their file by its absolute path. */
 bool st_file_read(st_store *store, const char *name, st_log *log, st_error *error);

@@ -48,7 +48,8 @@ static bool parse_segment(const char *name, st_segment *segment)
     st_path spelled;
     segment->is_spool = strstr(name, ".spool") != NULL;
     return sscanf(name, "records-%" SCNd64 "-step-%" SCNd64, &segment->sequence, &segment->first_step) == 2 &&
-           st_path_set(spelled, ST_SEGMENT_FILE, segment->sequence, segment->first_step, extension(*segment)) &&
+           st_path_set(spelled, ST_SEGMENT_FILE, segment->sequence, segment->first_step,
+                       extension(*segment)) &&
            strcmp(spelled, name) == 0;
 }
 

@@ -165,7 +165,9 @@ bool st_file_read(st_store *store, const char *name, st_log *log, st_error *erro
         return true;
     st_log_free(log);
     if (needed > ST_FORMAT_VERSION)
-        return st_fail(error, "%s/%s is in format %d, which is newer than this steptrace (format %d). "
-                       "Next: upgrade steptrace", store->shown, name, needed, ST_FORMAT_VERSION);
+        return st_fail(error,
+                       "%s/%s is in format %d, which is newer than this steptrace (format %d). "
+                       "Next: upgrade steptrace",
+                       store->shown, name, needed, ST_FORMAT_VERSION);
     return st_fail_damaged(error, "%s/%s is damaged: %s", store->shown, name, error->text);
 }

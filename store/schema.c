@@ -6,8 +6,14 @@ typedef struct {
     hid_t type;
 } column;
 
-#define COLUMN(row, member, type) {#member, offsetof(row, member), H5T_NATIVE_##type}
-#define SUMMARY(name, member, type) {name, offsetof(st_value, summary.member), H5T_NATIVE_##type}
+#define COLUMN(row, member, type) \
+    { \
+#member, offsetof(row, member), H5T_NATIVE_##type \
+    }
+#define SUMMARY(name, member, type) \
+    { \
+        name, offsetof(st_value, summary.member), H5T_NATIVE_##type \
+    }
 
 static hid_t compound(size_t size, const column *columns, size_t count)
 {

@@ -6,7 +6,10 @@
 
 #include <hdf5.h>
 
-enum { ST_FORMAT_VERSION = 1, ST_OLDEST_READER = 1 };
+enum {
+    ST_FORMAT_VERSION = 1,
+    ST_OLDEST_READER = 1
+};
 
 typedef struct {
     hid_t entry, value, blob;

@@ -47,7 +47,8 @@ bool st_seal_write(int file, st_extent blobs)
 static bool read_seal(int file, st_extent *blobs, char *seal)
 {
     seal[ST_SEAL_SIZE] = '\0';
-    return st_read_at(file, seal, ST_SEAL_SIZE, 0) && sscanf(seal, SEAL_START, &blobs->offset, &blobs->size) == 2;
+    return st_read_at(file, seal, ST_SEAL_SIZE, 0) &&
+           sscanf(seal, SEAL_START, &blobs->offset, &blobs->size) == 2;
 }
 
 bool st_seal_peek(int file, st_extent *blobs)

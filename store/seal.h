@@ -8,7 +8,9 @@
 
 #include <stdint.h>
 
-enum { ST_SEAL_SIZE = 512 };
+enum {
+    ST_SEAL_SIZE = 512
+};
 
 /* Where the blobs lie in the file. */
 typedef struct {

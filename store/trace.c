@@ -43,10 +43,13 @@ bool st_trace_create(st_store *store, const char *path, const st_log *run, int *
         return st_fail(error, "cannot use %s for the trace: %s. Next: give -o another directory", path,
                        strerror(errno));
     if (st_store_has(store, ST_RUN_FILE))
-        return st_fail(error, "%s already holds another run, and nothing was overwritten. "
-                       "Next: give -o a new directory", path);
+        return st_fail(error,
+                       "%s already holds another run, and nothing was overwritten. "
+                       "Next: give -o a new directory",
+                       path);
     if (!is_empty(store->root))
-        return st_fail(error, "%s is not empty, and nothing was overwritten. Next: give -o a new directory", path);
+        return st_fail(error, "%s is not empty, and nothing was overwritten. Next: give -o a new directory",
+                       path);
     uint64_t random[2];
     if (getrandom(random, sizeof random, 0) != sizeof random)
         return st_fail(error, "cannot name the run: %s", strerror(errno));
@@ -154,15 +157,20 @@ static bool find_root(st_store *store, st_error *error)
     const char *path = store->shown;
     struct stat status;
     if (!realpath(path, store->root) || stat(store->root, &status) != 0)
-        return st_fail(error, "cannot open the trace %s: %s. Next: check the path, or make one with "
-                       "steptrace record -o DIR -- CMD", path, strerror(errno));
+        return st_fail(error,
+                       "cannot open the trace %s: %s. Next: check the path, or make one with "
+                       "steptrace record -o DIR -- CMD",
+                       path, strerror(errno));
     if (!S_ISDIR(status.st_mode))
-        return st_fail(error, "%s is a file, but a trace is a directory. Next: give the directory that "
-                       "record's -o named", path);
+        return st_fail(error,
+                       "%s is a file, but a trace is a directory. Next: give the directory that "
+                       "record's -o named",
+                       path);
     if (access(store->root, R_OK | X_OK) != 0)
         return st_fail(error, "cannot open the trace %s: %s. Next: ask its owner for access", path,
                        strerror(errno));
-    if (st_store_has(store, ST_RUN_FILE) || st_store_has(store, ST_END_FILE) || st_store_has(store, "attempt-0"))
+    if (st_store_has(store, ST_RUN_FILE) || st_store_has(store, ST_END_FILE) ||
+        st_store_has(store, "attempt-0"))
         return true;
     return st_fail(error, "%s is %s. Next: make a trace with steptrace record -o DIR -- CMD", path,
                    is_empty(store->root) ? "empty" : "not a trace: it has no " ST_RUN_FILE);
@@ -219,7 +227,8 @@ const st_rank *st_trace_rank(const st_trace *trace, int64_t number)
 
 int64_t st_trace_figure(const st_log *log, const char *name, int64_t missing)
 {
-    return st_value_integer(log, log->entries.count ? log->entries.items : NULL, STEPTRACE_SETTING, name, missing);
+    return st_value_integer(log, log->entries.count ? log->entries.items : NULL, STEPTRACE_SETTING, name,
+                            missing);
 }
 
 static void find_missing_segments(const st_trace *trace, const st_rank *rank, st_strings *problems)
@@ -227,8 +236,9 @@ static void find_missing_segments(const st_trace *trace, const st_rank *rank, st
     for (size_t i = 0; i < rank->segments.count; i++) {
         const st_segment *segment = &rank->segments.items[i];
         if (segment->sequence != (i ? segment[-1].sequence + 1 : 0))
-            ST_ADD(*problems, st_format("%s is damaged: rank %" PRId64 "'s records before step %" PRId64
-                                           " are missing", trace->store.shown, rank->number, segment->first_step));
+            ST_ADD(*problems,
+                   st_format("%s is damaged: rank %" PRId64 "'s records before step %" PRId64 " are missing",
+                             trace->store.shown, rank->number, segment->first_step));
     }
 }
 
@@ -243,7 +253,8 @@ void st_trace_find_missing(const st_trace *trace, st_strings *problems)
         const char *name = st_log_text(&trace->end, value->name);
         st_path spool;
         st_path_set(spool, "%.*sspool", (int)strlen(name) - 2, name);
-        if (value->role == STEPTRACE_NOTE && !st_store_has(&trace->store, name) && !st_store_has(&trace->store, spool))
+        if (value->role == STEPTRACE_NOTE && !st_store_has(&trace->store, name) &&
+            !st_store_has(&trace->store, spool))
             ST_ADD(*problems, st_format("%s/%s is missing", trace->store.shown, name));
     }
 }

@@ -30,7 +30,8 @@ static bool check_rank(st_verification *result, st_trace *trace, const st_rank *
 {
     st_log log = {0};
     for (size_t i = 0; i < rank->segments.count; i++)
-        if (!check(result, &log, st_segment_read(&trace->store, rank, rank->segments.items[i], &log, error), error))
+        if (!check(result, &log, st_segment_read(&trace->store, rank, rank->segments.items[i], &log, error),
+                   error))
             return false;
     for (size_t i = 0; i < rank->snapshots.count; i++) {
         int64_t step = rank->snapshots.items[i];

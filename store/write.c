@@ -106,15 +106,16 @@ static bool publish(const char *from, const char *to)
     return errno == EINVAL && link(from, to) == 0; /* NFS lacks the flag */
 }
 
-bool st_file_write(const st_store *store, const char *name, const st_log *log, const char *bytes, bool durable,
-                   st_error *error)
+bool st_file_write(const st_store *store, const char *name, const st_log *log, const char *bytes,
+                   bool durable, st_error *error)
 {
     st_path path;
     st_path partial;
     if (log->exhausted)
         return st_fail(error, "cannot write %s/%s: out of memory", store->shown, name);
     int file = -1;
-    if (st_path_set(path, "%s/%s", store->root, name) && st_path_set(partial, "%s.%d.partial", path, getpid()))
+    if (st_path_set(path, "%s/%s", store->root, name) &&
+        st_path_set(partial, "%s.%d.partial", path, getpid()))
         file = open(partial, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     st_extent extent = {ST_SEAL_SIZE, 0};
     bool written = file >= 0 && write_tables(partial, store->run, name, log, &extent) &&

@@ -42,8 +42,10 @@ static void take_slot(struct steptrace_entry *entry)
     entry->slot = st_link_take_slot(&session->link, patient ? REQUESTED_WAIT_MS : BUDGETED_WAIT_MS);
     stalled = !entry->slot;
     if (session->link.socket < 0)
-        st_session_warn(ST_WARN_RECORDER, "the recorder is gone, so there are no snapshots from step %" PRId64
-                        " on. The job and its records go on.", session->step);
+        st_session_warn(ST_WARN_RECORDER,
+                        "the recorder is gone, so there are no snapshots from step %" PRId64
+                        " on. The job and its records go on.",
+                        session->step);
 }
 
 static void number_entry(st_entry *row)
@@ -116,8 +118,10 @@ static st_summary stage(struct steptrace_entry *entry, const st_tensor *tensor, 
     st_summary summary = st_summarise(tensor, number, copy);
     if (!copy) {
         ST_LOCKED;
-        st_session_warn(ST_WARN_MEMORY, "no snapshot at step %" PRId64 ": it does not fit in the memory or "
-                        "the file size limit that is left. The job and its records go on.", session->step);
+        st_session_warn(ST_WARN_MEMORY,
+                        "no snapshot at step %" PRId64 ": it does not fit in the memory or "
+                        "the file size limit that is left. The job and its records go on.",
+                        session->step);
         entry->slot = NULL;
     } else if (!st_log_blob(&entry->log, summary.digest)) {
         st_string file = st_log_intern(&entry->log, ST_SLOT_FILE);
@@ -137,8 +141,10 @@ static bool should_keep(const struct steptrace_entry *entry, st_digest digest, b
         return is_text;
     if (session->spool.total_size <= session->record_budget)
         return true;
-    st_session_warn(ST_WARN_BUDGET, "the disk budget is used up, so steps from %" PRId64 " on keep digests "
-                    "but not their inputs. Next time: raise --disk-budget", session->step);
+    st_session_warn(ST_WARN_BUDGET,
+                    "the disk budget is used up, so steps from %" PRId64 " on keep digests "
+                    "but not their inputs. Next time: raise --disk-budget",
+                    session->step);
     return false;
 }
 
@@ -146,7 +152,8 @@ void steptrace_add(struct steptrace_entry *entry, const char *name, const char *
                    const struct steptrace_view *view, const int64_t *layout)
 {
     if (!entry || view->size < sizeof *view || view->dimensions > STEPTRACE_MAX_DIMENSIONS ||
-        view->item_size == 0 || (row_of(entry)->flags & STEPTRACE_WARM_UP && st_entry_is_point(row_of(entry))))
+        view->item_size == 0 ||
+        (row_of(entry)->flags & STEPTRACE_WARM_UP && st_entry_is_point(row_of(entry))))
         return;
     int saved_errno = errno;
     st_tensor tensor = {view->data, view->item_size, view->dimensions, layout};
@@ -163,7 +170,8 @@ void steptrace_add(struct steptrace_entry *entry, const char *name, const char *
         .dimensions = (uint16_t)view->dimensions,
     };
     bool store = view->flags & STEPTRACE_STORE;
-    value.summary = store && entry->slot ? stage(entry, &tensor, number) : st_summarise(&tensor, number, NULL);
+    value.summary =
+        store && entry->slot ? stage(entry, &tensor, number) : st_summarise(&tensor, number, NULL);
     if (number != ST_OPAQUE && st_tensor_count(&tensor) == 1) {
         value.sample = st_number_read(number, view->data);
         value.flags |= STEPTRACE_SAMPLED;

@@ -63,7 +63,7 @@ static void stop(const char *reason)
         st_spool_append(&session->spool, &gap);
     st_log_free(&gap);
     if (session->mode == STEPTRACE_REPLAY)
-        _exit(125); /* it would otherwise train on to the job's end */
+        _exit(125);                    /* it would otherwise train on to the job's end */
     fchmod(session->spool.file, 0400); /* tells the recorder that this silence is no hang */
     session->mode = STEPTRACE_OFF;
 }

@@ -46,7 +46,12 @@ void st_session_unlock(const st_guard *guard);
 #define ST_LOCKED st_guard guard __attribute__((cleanup(st_session_unlock))) = st_session_lock()
 
 /* The rest need the lock. Each warning is printed once. */
-enum st_warning { ST_WARN_STOPPED, ST_WARN_RECORDER, ST_WARN_MEMORY, ST_WARN_BUDGET };
+enum st_warning {
+    ST_WARN_STOPPED,
+    ST_WARN_RECORDER,
+    ST_WARN_MEMORY,
+    ST_WARN_BUDGET
+};
 void st_session_warn(enum st_warning warning, const char *format, ...) ST_PRINTF(2);
 void st_session_append(const st_log *log);
 void st_session_end_step(void);

@@ -10,7 +10,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { GROWTH = 4 << 20 };
+enum {
+    GROWTH = 4 << 20
+};
 
 bool st_link_open(st_link *link, const char *run, int64_t attempt, int64_t rank)
 {
@@ -114,7 +116,8 @@ static uint64_t available_memory(void)
     uint64_t available = read_figure("/proc/meminfo", "MemAvailable:", UINT64_MAX / 1024) * 1024;
     for (size_t i = 0; i < ST_COUNT(groups); i++) {
         uint64_t limit = read_figure(groups[i][0], "", UINT64_MAX);
-        uint64_t used = read_figure(groups[i][1], groups[i][2], 0) + read_figure(groups[i][1], groups[i][3], 0);
+        uint64_t used =
+            read_figure(groups[i][1], groups[i][2], 0) + read_figure(groups[i][1], groups[i][3], 0);
         uint64_t room = limit > used ? limit - used : 0;
         available = room < available ? room : available;
     }

@@ -11,7 +11,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FULL_BETWEEN_STEPS = 8 << 20, FULL_WITHIN_A_STEP = 256 << 20, OLD_SECONDS = 600 };
+enum {
+    FULL_BETWEEN_STEPS = 8 << 20,
+    FULL_WITHIN_A_STEP = 256 << 20,
+    OLD_SECONDS = 600
+};
 
 static const int new_file = O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC;
 

@@ -13,7 +13,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { TICK_MS = 500, FINISH_WAIT_MS = 300000 };
+enum {
+    TICK_MS = 500,
+    FINISH_WAIT_MS = 300000
+};
 
 typedef struct {
     int socket;
@@ -99,7 +102,8 @@ static void admit(recorder *self)
     struct ucred peer;
     if (socket < 0)
         return;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 && peer.uid == getuid())
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+        peer.uid == getuid())
         ST_ADD(self->clients, ((client){.socket = socket, .process = peer.pid}));
     else
         close(socket);
@@ -126,7 +130,8 @@ static double idle_time(recorder *self)
         st_path name;
         st_path path;
         struct stat status;
-        if (!self->clients.items[i].known || !st_rank_list(&self->store, rank, &ignored) || !rank->segments.count)
+        if (!self->clients.items[i].known || !st_rank_list(&self->store, rank, &ignored) ||
+            !rank->segments.count)
             return 0;
         st_segment_name(name, rank, rank->segments.items[rank->segments.count - 1]);
         /* A rank that has stopped recording marks its last spool read-only. */

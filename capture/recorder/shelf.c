@@ -11,7 +11,10 @@
 #include <unistd.h>
 
 /* Sharing keeps the older file alive, so it is done only where it saves a good part of that file. */
-enum { SMALLEST_SHARED = 4096, SHARED_PART = 8 };
+enum {
+    SMALLEST_SHARED = 4096,
+    SHARED_PART = 8
+};
 
 static st_shelved *find(const st_shelf *shelf, int64_t step)
 {
@@ -24,7 +27,8 @@ static st_shelved *find(const st_shelf *shelf, int64_t step)
 static const st_shared_blob *find_blob(const st_shelf *shelf, st_digest digest)
 {
     size_t at = st_map_get(&shelf->blob_index, digest.low);
-    return at != ST_NONE && st_digest_equal(shelf->blobs.items[at].digest, digest) ? &shelf->blobs.items[at] : NULL;
+    return at != ST_NONE && st_digest_equal(shelf->blobs.items[at].digest, digest) ? &shelf->blobs.items[at]
+                                                                                   : NULL;
 }
 
 static void choose_sources(const st_shelf *shelf, const st_log *log, st_numbers *sources)
@@ -87,7 +91,8 @@ size_t st_shelf_choose_victim(const st_shelf *shelf, int64_t first_anomaly)
     double lowest = 0;
     /* A step is replayed from the snapshot before it, so two stay at the end and two at an anomaly. */
     for (size_t i = 0; i + 2 < count; i++) {
-        if (all[i].step == 0 || all[i].users || (all[i].step <= first_anomaly && all[i + 2].step > first_anomaly))
+        if (all[i].step == 0 || all[i].users ||
+            (all[i].step <= first_anomaly && all[i + 2].step > first_anomaly))
             continue;
         /* The older a snapshot is, the rounder its step must be. */
         double worth = (double)(all[i].step & -all[i].step) / (double)(all[count - 1].step - all[i].step);
@@ -131,12 +136,13 @@ static void thin_out(st_shelf *shelf, const st_store *store, const st_rank *rank
 static bool has_room(const st_store *store, const st_shelved *snapshot, st_error *error)
 {
     struct statvfs disk;
-    return statvfs(store->root, &disk) != 0 || (uint64_t)disk.f_bavail * disk.f_frsize / 3 >= snapshot->size ||
+    return statvfs(store->root, &disk) != 0 ||
+           (uint64_t)disk.f_bavail * disk.f_frsize / 3 >= snapshot->size ||
            st_fail(error, "no snapshot at step %" PRId64 ": the disk is nearly full", snapshot->step);
 }
 
-static bool shelve(st_shelf *shelf, const st_store *store, const st_rank *rank, st_log *log, const char *bytes,
-                   st_error *error)
+static bool shelve(st_shelf *shelf, const st_store *store, const st_rank *rank, st_log *log,
+                   const char *bytes, st_error *error)
 {
     st_shelved snapshot = {.step = log->entries.items[0].step};
     st_shelf next = {0};
@@ -158,8 +164,8 @@ static bool shelve(st_shelf *shelf, const st_store *store, const st_rank *rank, 
     return true;
 }
 
-bool st_shelf_add(st_shelf *shelf, const st_store *store, const st_rank *rank, int slot, uint64_t frame_offset,
-                  st_shelf_limits limits, int64_t first_anomaly, st_error *error)
+bool st_shelf_add(st_shelf *shelf, const st_store *store, const st_rank *rank, int slot,
+                  uint64_t frame_offset, st_shelf_limits limits, int64_t first_anomaly, st_error *error)
 {
     char *bytes = mmap(NULL, frame_offset, PROT_READ, MAP_SHARED, slot, 0);
     if (bytes == MAP_FAILED)

@@ -30,8 +30,8 @@ typedef struct {
 } st_shelf_limits;
 
 /* Writes the snapshot staged in a slot, and thins out older ones. */
-bool st_shelf_add(st_shelf *shelf, const st_store *store, const st_rank *rank, int slot, uint64_t frame_offset,
-                  st_shelf_limits limits, int64_t first_anomaly, st_error *error);
+bool st_shelf_add(st_shelf *shelf, const st_store *store, const st_rank *rank, int slot,
+                  uint64_t frame_offset, st_shelf_limits limits, int64_t first_anomaly, st_error *error);
 
 /* The snapshot that is least missed, or ST_NONE if all must stay. */
 size_t st_shelf_choose_victim(const st_shelf *shelf, int64_t first_anomaly);

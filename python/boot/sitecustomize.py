@@ -43,7 +43,9 @@ def _run_module(spec: "ModuleSpec | None") -> None:
 class _TorchFinder:
     """Leaves finding torch to the other finders, and starts the adapter after it has loaded."""
 
-    def find_spec(self, name: str, path: "list[str] | None" = None, target: object = None) -> "ModuleSpec | None":
+    def find_spec(
+        self, name: str, path: "list[str] | None" = None, target: object = None
+    ) -> "ModuleSpec | None":
         if name != "torch":
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))

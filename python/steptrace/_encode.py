@@ -74,13 +74,17 @@ class Encoder:
     _visited: dict[int, tuple[object, Node]] = field(default_factory=dict)
     _budget: int = 0
 
-    def members(self, members: dict[str, Any], history: History, path: str, keep: Keep, depth: int = 0) -> Node:
+    def members(
+        self, members: dict[str, Any], history: History, path: str, keep: Keep, depth: int = 0
+    ) -> Node:
         """A patch: the members that are not SAME."""
         patch = {}
         for name, value in members.items():
             if depth == 0:
                 self._budget = 1 << 30 if self.is_state else 200_000 if self.deep else 5_000
-            node = self.encode(value, history.child(name), f"{path}.{name}" if path else name, keep, depth + 1)
+            node = self.encode(
+                value, history.child(name), f"{path}.{name}" if path else name, keep, depth + 1
+            )
             if node is not SAME:
                 patch[name] = node
         return patch
@@ -96,7 +100,11 @@ class Encoder:
             history.varied = True
             return SAME
         if sort is Sort.NUMPY_NUMBER:
-            return ["number", value.dtype.name, value.item()] if keep or history.has_varied(value, self.late) else SAME
+            return (
+                ["number", value.dtype.name, value.item()]
+                if keep or history.has_varied(value, self.late)
+                else SAME
+            )
         if sort is Sort.TENSOR or sort is Sort.ARRAY:
             return self._tensor(value, history, path, keep)
         if keep is not Keep.ALL:
@@ -140,7 +148,7 @@ class Encoder:
         flags = STORE | LONG_LIVED if self.is_state else STORE
         if not self.is_state and keep is not Keep.ALL:
             size = value.numel() * value.element_size() if is_tensor else value.nbytes
-            unchanged, long_lived = _follow(value, history, size)
+            unchanged, long_lived = _follow(value, history, size, self.deep)
             if size > MAX_VARIABLE_BYTES or (unchanged and not self.deep):
                 return SAME
             flags |= LONG_LIVED * long_lived
@@ -192,18 +200,20 @@ class Encoder:
         return SAME
 
 
-def _follow(value: Any, history: History, size: int) -> tuple[bool, bool]:
+def _follow(value: Any, history: History, size: int, deep: bool) -> tuple[bool, bool]:
     """Whether a path's tensor is as it was last time, and whether it is the one that was there first."""
     same_object = history.last is not None and history.last() is value
     long_lived = history.first is history.last and same_object
     if not same_object:
         history.last = weakref.ref(value)
-        history.varied = True
+        history.varied, history.version = True, -1
         if history.first is _UNSEEN:
             history.first = history.last
     if isinstance(value, torch.Tensor):
         version = 0 if value.is_inference() else value._version
     else:  # an array has no version, so a small one is always read
         version = 0 if size > 65536 else history.version + 1
-    unchanged, history.version = same_object and version == history.version, version
+    unchanged = version == history.version
+    if not deep:  # the records must hold every change, also one that a snapshot saw first
+        history.version = version
     return unchanged, long_lived

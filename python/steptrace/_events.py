@@ -34,7 +34,9 @@ class Events(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, points: Points, phase: Callable[[], Phase], module_call: CodeType, replaying: bool) -> None:
+    def __init__(
+        self, points: Points, phase: Callable[[], Phase], module_call: CodeType, replaying: bool
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.muted = False
         self.host: HostWatch | None = None
@@ -122,7 +124,9 @@ class Events(TorchDispatchMode):
             self.host.check()
         phase = Phase.BACKWARD if torch._C._current_graph_task_id() != -1 else self._phase()
         micro_batch = max(0, self._points.micro_batch - (phase is Phase.UPDATE))
-        entry = Entry(Kind.OPERATOR, operator.name, self._site(), phase, micro_batch, _operators.scalars_of(bound))
+        entry = Entry(
+            Kind.OPERATOR, operator.name, self._site(), phase, micro_batch, _operators.scalars_of(bound)
+        )
         for argument, value in bound:
             if argument.is_read:
                 self._add(entry, argument.label, Role.READ, value)
@@ -150,7 +154,10 @@ class Events(TorchDispatchMode):
 
     def _fill(self, fresh: torch.Tensor) -> bool:
         """Leftovers in fresh memory would make equal replays differ. False if they stay."""
-        if torch.are_deterministic_algorithms_enabled() and torch.utils.deterministic.fill_uninitialized_memory:  # type: ignore[attr-defined]
+        if (
+            torch.are_deterministic_algorithms_enabled()
+            and torch.utils.deterministic.fill_uninitialized_memory
+        ):  # type: ignore[attr-defined]
             return True
         if self._replaying and _memory.local_part(fresh) is fresh:
             with contextlib.suppress(RuntimeError):
@@ -166,7 +173,9 @@ class Events(TorchDispatchMode):
             return
         name = _native.encode(self._points.randomness.name_of(generator))
         for role, each in ((Role.READ, pending.state), (Role.WRITE, state)):
-            pending.entry.add_operand(name, role, _randomness.memory_of(generator, each), -1, _native.GENERATOR)
+            pending.entry.add_operand(
+                name, role, _randomness.memory_of(generator, each), -1, _native.GENERATOR
+            )
         if self.host is not None:
             self.host.forget_changes()
 
@@ -178,5 +187,7 @@ def _generator_of(bound: Bound) -> Any:
     devices = (tensor.device for value in named.values() for _, tensor in _operators.tensors_in(value))
     device = named.get("device") or next(devices, torch.device("cpu"))
     if device.type == "cuda" and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        return torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+        return torch.cuda.default_generators[
+            torch.cuda.current_device() if device.index is None else device.index
+        ]
     return torch.default_generator

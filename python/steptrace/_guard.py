@@ -18,7 +18,9 @@ def hide_from_compiler(function: Callable[..., object], callees_too: bool) -> No
     """torch.compile would otherwise compile this frame when it meets it, and with it other graphs."""
     frames = torch._C._dynamo.eval_frame
     callees = frames._FrameAction.SKIP if callees_too else frames._FrameAction.DEFAULT
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, callees))
+    frames.set_code_exec_strategy(
+        function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, callees)
+    )
 
 
 def _signal_handlers() -> set[object]:

@@ -135,7 +135,10 @@ def _wrap_next(original: Original) -> Original:
         finally:
             if events is not None:
                 events.muted = False
-        batch, error = rank.after_fetch(batch, error, vars(iterator).get("_steptrace_spare")) or (batch, error)
+        batch, error = rank.after_fetch(batch, error, vars(iterator).get("_steptrace_spare")) or (
+            batch,
+            error,
+        )
         if rank.replaying:
             iterator._steptrace_spare = batch
         try:
@@ -183,7 +186,13 @@ def install(new_rank: Rank) -> None:
     global rank
     rank = new_rank
     roots = rank.points.roots
-    for function in (_enter, Rank.is_outermost, Rank.may_take_over, Rank.after_backward, type(rank.lines).resume):
+    for function in (
+        _enter,
+        Rank.is_outermost,
+        Rank.may_take_over,
+        Rank.after_backward,
+        type(rank.lines).resume,
+    ):
         hide_from_compiler(function, callees_too=True)
     hide_from_compiler(_run_inside, callees_too=False)
     optimizer, scaler = torch.optim.Optimizer, torch.amp.GradScaler

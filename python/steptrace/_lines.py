@@ -27,7 +27,9 @@ class Lines:
             if self._tool is None:
                 self._tool = next(tool for tool in (4, 3, 5, 2) if sys.monitoring.get_tool(tool) is None)
                 sys.monitoring.use_tool_id(self._tool, "steptrace")
-                sys.monitoring.register_callback(self._tool, sys.monitoring.events.LINE, self._on_monitored_line)
+                sys.monitoring.register_callback(
+                    self._tool, sys.monitoring.events.LINE, self._on_monitored_line
+                )
             sys.monitoring.set_local_events(self._tool, frame.f_code, sys.monitoring.events.LINE)
         elif sys.gettrace() in (None, self._tracer):  # else a debugger or a coverage tool has it
             self._traced.add(id(frame.f_code))

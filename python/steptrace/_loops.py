@@ -26,7 +26,9 @@ def _statements(path: str) -> list[ast.For | ast.While]:
             tree = ast.parse("".join(linecache.getlines(path)))
     except (SyntaxError, ValueError):
         return []
-    return sorted((node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While)), key=lambda n: n.lineno)
+    return sorted(
+        (node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While)), key=lambda n: n.lineno
+    )
 
 
 def _find(code: CodeType) -> list[Loop]:
@@ -39,11 +41,17 @@ def _find(code: CodeType) -> list[Loop]:
         first, end = node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1
         header = node.iter if isinstance(node, ast.For) else node.test
         # A body on its header's line has no line event of its own.
-        offsets = [start for start, line in starts if first <= line < end and first > (header.end_lineno or 0)]
+        offsets = [
+            start for start, line in starts if first <= line < end and first > (header.end_lineno or 0)
+        ]
         target = node.target if isinstance(node, ast.For) else None
-        names = frozenset(each.id for each in ast.walk(target) if isinstance(each, ast.Name)) if target else None
+        names = (
+            frozenset(each.id for each in ast.walk(target) if isinstance(each, ast.Name)) if target else None
+        )
         name = f"{code.co_qualname}:{len(loops)}"
-        loops.append(Loop(name, range(node.lineno, end), min(offsets, default=-1), target, names or frozenset()))
+        loops.append(
+            Loop(name, range(node.lineno, end), min(offsets, default=-1), target, names or frozenset())
+        )
     return loops
 
 

@@ -60,7 +60,11 @@ def dtype_name(dtype: object) -> bytes:
 
 def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
     """Elements from the first to the last."""
-    return 0 if 0 in shape else 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    return (
+        0
+        if 0 in shape
+        else 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    )
 
 
 def local_part(tensor: torch.Tensor) -> torch.Tensor | None:

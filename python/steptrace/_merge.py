@@ -24,7 +24,11 @@ class Merger:
         self._tensors: dict[str, Any] = {}
 
     def members(
-        self, live: dict[str, Any], patch: dict[str, Node], write: Callable[[str, Any], None], in_batch: bool = False
+        self,
+        live: dict[str, Any],
+        patch: dict[str, Node],
+        write: Callable[[str, Any], None],
+        in_batch: bool = False,
     ) -> None:
         for name, node in patch.items():
             old = live.get(name, MISSING)
@@ -68,7 +72,9 @@ class Merger:
         olds = list(live) if alike else []
         padded = olds + [MISSING] * (len(nodes) - len(olds))
         items = [self.merge(old, node, in_batch) for old, node in zip(padded, nodes, strict=False)]
-        unchanged = alike and len(olds) == len(items) and all(a is b for a, b in zip(olds, items, strict=True))
+        unchanged = (
+            alike and len(olds) == len(items) and all(a is b for a, b in zip(olds, items, strict=True))
+        )
         if unchanged or any(item is MISSING for item in items):
             return live
         if alike and kind is tuple and len(olds) == len(items):

@@ -7,10 +7,32 @@ from typing import Any, NamedTuple
 
 import torch
 
-_RANDOM_FILLS = ("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "normal", "random", "uniform")
-_OVERWRITE_SELF = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", *(f"{n}_" for n in _RANDOM_FILLS)}
+_RANDOM_FILLS = (
+    "bernoulli",
+    "cauchy",
+    "exponential",
+    "geometric",
+    "log_normal",
+    "normal",
+    "random",
+    "uniform",
+)
+_OVERWRITE_SELF = {
+    "copy_",
+    "fill_",
+    "zero_",
+    "_foreach_copy_",
+    "_foreach_zero_",
+    *(f"{n}_" for n in _RANDOM_FILLS),
+}
 _ALLOCATE = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-_COMPUTE_NOTHING = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "record_stream", "is_same_size"}
+_COMPUTE_NOTHING = {
+    "_unsafe_view",
+    "unsafe_split",
+    "unsafe_split_with_sizes",
+    "record_stream",
+    "is_same_size",
+}
 _UPDATE_STATISTICS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
 # Results that are workspace or have padding, and so differ between equal runs.
 _SCRATCH_RESULTS = {"mkldnn_rnn_layer": 3, "_ctc_loss": 1, "_cudnn_rnn": 3, "cudnn_batch_norm": 3}

@@ -42,7 +42,12 @@ class Points:
         return self.randomness.observe() + recorded.notes()
 
     def _sync_variables(
-        self, frame: FrameType, targets: frozenset[str], state: State, recorded: Recorded | None, deep: bool = False
+        self,
+        frame: FrameType,
+        targets: frozenset[str],
+        state: State,
+        recorded: Recorded | None,
+        deep: bool = False,
     ) -> tuple[list[Holder], list[Value]]:
         holders = self._variables.holders(frame, self.loop_code, targets, state, deep)
         if recorded is not None:
@@ -76,7 +81,9 @@ class Points:
         if recorded is not None:
             state.restore(recorded)
             self.randomness.restore(recorded)
-        entry.add(state.observe() + state.observe_gradients() + self.randomness.observe() + variables).commit()
+        entry.add(
+            state.observe() + state.observe_gradients() + self.randomness.observe() + variables
+        ).commit()
 
     def top(self, frame: FrameType, loop: Loop, is_boundary: bool) -> None:
         recorded = self._expect(Kind.TOP, loop.name)
@@ -97,7 +104,9 @@ class Points:
             holder.restore(recorded, Merger(recorded))
             state.restore_settings(recorded)
         values += holder.observe_whole(Role.INPUT, is_state=False) + state.observe_settings()
-        self._entry(Kind.CALL, name, _sites.site_of(frame)).add(values + self._sync_randomness(recorded)).commit()
+        self._entry(Kind.CALL, name, _sites.site_of(frame)).add(
+            values + self._sync_randomness(recorded)
+        ).commit()
 
     def fetch(self, batch: Any, error: Exception | None, spare: Any) -> tuple[Any, Exception | None]:
         """Takes what a data loader gave or raised, and returns what the job is to get instead.
@@ -123,13 +132,19 @@ class Points:
 
     def backward(self, losses: list[Any]) -> None:
         self._expect(Kind.BACKWARD, "")
-        values = [Value(f"loss[{index}]" if index else "loss", Role.LOSS, each) for index, each in enumerate(losses)]
+        values = [
+            Value(f"loss[{index}]" if index else "loss", Role.LOSS, each) for index, each in enumerate(losses)
+        ]
         entry = self._entry(Kind.BACKWARD, "", _sites.site_of(sys._getframe()))
         entry.add(values + self.randomness.observe(), store=False).commit()
 
     def update(self) -> None:
         self._expect(Kind.UPDATE, "")
         state = State(self.roots)
-        entry = Entry(Kind.UPDATE, "", _sites.site_of(sys._getframe()), Phase.UPDATE, max(0, self.micro_batch - 1))
-        entry.add([*state.observe(), *self.randomness.observe(), state.observe_lengths()], store=False).commit()
+        entry = Entry(
+            Kind.UPDATE, "", _sites.site_of(sys._getframe()), Phase.UPDATE, max(0, self.micro_batch - 1)
+        )
+        entry.add(
+            [*state.observe(), *self.randomness.observe(), state.observe_lengths()], store=False
+        ).commit()
         self.micro_batch = 0

@@ -88,7 +88,9 @@ def identity(generator: Any) -> int:
 
 
 def memory_of(generator: Any, state: bytes) -> _memory.Memory:
-    return _memory.of_bytes(state, b"state", _FIRST_NUMBER + identity(generator) if _memory.storages.active else 0)
+    return _memory.of_bytes(
+        state, b"state", _FIRST_NUMBER + identity(generator) if _memory.storages.active else 0
+    )
 
 
 class Randomness:

@@ -21,7 +21,12 @@ from ._lines import Lines
 from ._native import Kind, Phase
 from ._points import Points
 
-_LAUNCHER_ERRORS = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException", "CalledProcessError")
+_LAUNCHER_ERRORS = (
+    "ChildFailedError",
+    "ProcessRaisedException",
+    "ProcessExitedException",
+    "CalledProcessError",
+)
 
 
 class Rank:
@@ -158,7 +163,9 @@ class Rank:
         wishes = _native.wanted()
         if wishes & _native.JUMPED and not self.jumped:
             self.jumped = True
-            self._stale_frames = {id(each) for each in _sites.stack(frame) if id(each.f_code) in self.points.loop_code}
+            self._stale_frames = {
+                id(each) for each in _sites.stack(frame) if id(each.f_code) in self.points.loop_code
+            }
         self._follow_wishes(wishes)
 
     def _call(self, name: str, arguments: dict[str, Any]) -> None:
@@ -172,7 +179,9 @@ class Rank:
         self._variables_due, self._has_backward, self._has_work = False, False, True
 
     @guarded
-    def before_model(self, module: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any] | None:
+    def before_model(
+        self, module: torch.nn.Module, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Any, Any] | None:
         """Returns the arguments to call it with, if they are to be replaced."""
         if torch._C._current_graph_task_id() != -1 or torch._C._get_tracing_state() is not None:
             return None
@@ -263,6 +272,8 @@ class Rank:
         self._describe()
         if error is not None:
             site = _sites.site_of_error(error)
-            Entry(Kind.FAILURE, type(error).__name__, site, micro_batch=self.points.micro_batch).commit(0, error)
+            Entry(Kind.FAILURE, type(error).__name__, site, micro_batch=self.points.micro_batch).commit(
+                0, error
+            )
         Entry(Kind.EXIT).commit()
         self.stop()

@@ -36,7 +36,13 @@ class Recorded:
             count = found.dimensions
             layout = tuple(found.layout[: 2 * count]) if count else ()
             self.values[found.name.decode()] = Stored(
-                position, found.role, found.flags, found.dtype.decode(), layout[:count], layout[count:], found.offset
+                position,
+                found.role,
+                found.flags,
+                found.dtype.decode(),
+                layout[:count],
+                layout[count:],
+                found.offset,
             )
             position += 1
 
@@ -70,7 +76,9 @@ class Recorded:
 
     def matches(self, name: str, live: object) -> bool:
         memory = self._memory_like(name, live)
-        return memory is not None and bool(_native.matches(self._point, self.values[name].position, *memory.pack()))
+        return memory is not None and bool(
+            _native.matches(self._point, self.values[name].position, *memory.pack())
+        )
 
     def overwrite(self, name: str, live: Any) -> bool:
         """Restores a tensor or an array in place, without autograd noticing."""

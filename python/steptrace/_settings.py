@@ -34,7 +34,9 @@ def _sources() -> Iterator[Value]:
         path = str(home["__file__"])
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                yield Value(_sites.shorten(path), Role.SOURCE, hashlib.file_digest(file, "sha256").hexdigest())
+                yield Value(
+                    _sites.shorten(path), Role.SOURCE, hashlib.file_digest(file, "sha256").hexdigest()
+                )
 
 
 def log_settings() -> None:

@@ -82,7 +82,9 @@ class State:
             "eval": [name for name, module in self.modules if not module.training],
             "frozen": [name for name, parameter in self._parameters.values() if not parameter.requires_grad],
         }
-        values = [value for holder in self._hyperparameters() for value in holder.observe_whole(Role.HYPERPARAMETER)]
+        values = [
+            value for holder in self._hyperparameters() for value in holder.observe_whole(Role.HYPERPARAMETER)
+        ]
         return [*values, Value(_MODES, Role.MODE, json.dumps(modes))]
 
     def observe_tracked(self) -> Encoder:
@@ -107,11 +109,17 @@ class State:
         return [
             (name + ".grad", each)
             for name, each in (*self._parameters.values(), *tracked)
-            if isinstance(each, torch.Tensor) and each.is_leaf and not (each.grad is not None and each.grad.is_sparse)
+            if isinstance(each, torch.Tensor)
+            and each.is_leaf
+            and not (each.grad is not None and each.grad.is_sparse)
         ]
 
     def observe_gradients(self) -> list[Value]:
-        return [Value(name, Role.GRADIENT, each.grad) for name, each in self._with_gradients() if each.grad is not None]
+        return [
+            Value(name, Role.GRADIENT, each.grad)
+            for name, each in self._with_gradients()
+            if each.grad is not None
+        ]
 
     def observe_lengths(self) -> Value:
         lengths = {}
@@ -136,7 +144,11 @@ class State:
                 module.training = name not in in_eval
                 recorded.note(_MODES)
         for name, parameter in self._parameters.values():
-            if parameter.requires_grad == (name in frozen) and parameter.is_leaf and parameter.is_floating_point():
+            if (
+                parameter.requires_grad == (name in frozen)
+                and parameter.is_leaf
+                and parameter.is_floating_point()
+            ):
                 parameter.requires_grad_(name not in frozen)
                 recorded.note(_MODES)
 
@@ -148,7 +160,9 @@ class State:
         device = next((str(each.device) for _, each in self._parameters.values()), "cpu")
         for name, buffers, key in self._buffers():
             live = buffers[key]
-            buffers[key] = merger.merge(live, ["tensor", name, device if live is None else live.device], False)
+            buffers[key] = merger.merge(
+                live, ["tensor", name, device if live is None else live.device], False
+            )
         for _, holder in self._holders():
             holder.restore(recorded, merger)
         self._tracked().restore(recorded, merger)
@@ -157,4 +171,6 @@ class State:
             if name not in recorded.values:
                 each.grad = None
             elif each.grad is None or not recorded.overwrite(name, each.grad):
-                each.grad = recorded.make_tensor(name, each.device) if _memory.local_part(each) is each else each.grad
+                each.grad = (
+                    recorded.make_tensor(name, each.device) if _memory.local_part(each) is each else each.grad
+                )

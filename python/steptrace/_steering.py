@@ -32,4 +32,6 @@ class _Steered:
 def steer(frame: FrameType, watched: set[str]) -> None:
     """Call it from a line event of the frame."""
     loops = (loop for loop in _loops.around(frame.f_code, frame.f_lineno) if loop.target is not None)
-    _frames.wrap_iterators(frame, [partial(_Steered, loop) if loop.name in watched else iter for loop in loops])
+    _frames.wrap_iterators(
+        frame, [partial(_Steered, loop) if loop.name in watched else iter for loop in loops]
+    )

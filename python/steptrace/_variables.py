@@ -25,9 +25,15 @@ def _scopes(frame: FrameType, loop_code: set[int], targets: frozenset[str]) -> I
         is_users = _sites.is_user_file(code.co_filename)
         home = outer.f_globals
         batch = targets if outer is frame else frozenset()
-        if code.co_name != "<module>" and (is_users or id(code) in loop_code) and code.co_qualname not in seen:
+        if (
+            code.co_name != "<module>"
+            and (is_users or id(code) in loop_code)
+            and code.co_qualname not in seen
+        ):
             seen.add(code.co_qualname)
-            yield Holder(code.co_qualname, _frames.read_locals(outer), partial(_frames.write_local, outer), batch)
+            yield Holder(
+                code.co_qualname, _frames.read_locals(outer), partial(_frames.write_local, outer), batch
+            )
             batch = frozenset()
         name = str(home.get("__name__"))
         if (is_users or (code.co_name == "<module>" and id(code) in loop_code)) and name not in seen:
@@ -54,7 +60,9 @@ class Variables:
                 if name not in named
             ]
             for name, module in state.modules:
-                own = {key: each for key, each in vars(module).items() if key not in _objects.MODULE_INTERNALS}
+                own = {
+                    key: each for key, each in vars(module).items() if key not in _objects.MODULE_INTERNALS
+                }
                 holders.append(Holder(f"{name}.__dict__", own, vars(module).__setitem__))
         return holders
 
