@@ -1,0 +1,25 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+add_library(test_support STATIC support.c)
+target_link_libraries(test_support PUBLIC base PkgConfig::CMOCKA)
+add_custom_target(c_tests)
+
+# The program test_NAME, from test_NAME.c and the given libraries.
+function(steptrace_test name)
+  add_executable(test_${name} test_${name}.c)
+  target_link_libraries(test_${name} PRIVATE test_support ${ARGN})
+  add_dependencies(c_tests test_${name})
+  add_test(NAME ${name} COMMAND test_${name})
+endfunction()
+
+steptrace_test(align bisect)
+steptrace_test(cadence)
+target_sources(test_cadence PRIVATE ${PROJECT_SOURCE_DIR}/capture/library/cadence.c)
+steptrace_test(digest Threads::Threads)
+steptrace_test(environment)
+steptrace_test(frames)
+steptrace_test(shelf recorder)
+steptrace_test(statistics)
+steptrace_test(steps)
+steptrace_test(store store)
+steptrace_test(text)

@@ -1,0 +1,200 @@
+#include "support.h"
+
+#include "base/leaf.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Digests of make_pattern(size), from python-xxhash. The sizes straddle the padding, the leaves and
+ * XXH3's size classes for the root. */
+static const struct {
+    size_t size;
+    const char *digest;
+} vectors[] = {
+    {0, "99aa06d3014798d86001c324468d497f"},       {1, "8fdbef968965bc84b2774f0ec4ec880b"},
+    {17, "9a4f3a52ef3916818d91e24f9a7d1bff"},      {1023, "1e5364322094031080310b0a7a5cd829"},
+    {1024, "2767e029d66a41a32535fa4941c548e7"},    {1025, "c9854b638a8726df989d27a2344dd1e3"},
+    {65535, "0906485d905d05cfac4c0f9b1a21f881"},   {65536, "223a4fdad588c87dc812d75b5c19ec7f"},
+    {65537, "de52898aff91ee4595b0571f2d60ef92"},   {131072, "cd792562ff040e8d1abea8059855674d"},
+    {131073, "f4090180a351b319c08b924e5e515ce8"},  {1048576, "6c907f4a5be7ba26aa1706cb1f0cd8f9"},
+    {1048577, "4576b3cc15c41ac031c7c9cdf602f564"}, {1966080, "4bb221b5bbff7a6245295f1f06e7386c"},
+    {1966081, "e7ecc0801f54fe078c309ea79127366c"}, {4194304, "afc50d85613340fe9b54946125af6f4a"},
+    {5000003, "0efdd77fe754207eddedafcbe4b6c5b1"},
+};
+
+TEST(digests_match_the_vectors)
+{
+    for (size_t i = 0; i < ST_COUNT(vectors); i++) {
+        unsigned char *bytes = make_pattern(vectors[i].size);
+        st_digest digest = st_digest_bytes(bytes, vectors[i].size);
+        char *text = st_format("%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
+        assert_string_equal(text, vectors[i].digest);
+        free(text);
+        free(bytes);
+    }
+}
+
+static void assert_like_baseline(st_leaf_function *variant)
+{
+    unsigned char *bytes = make_pattern(ST_LEAF_SIZE + 1);
+    for (int finite = 0; finite < 2; finite++) {
+        for (st_number number = ST_OPAQUE; number <= ST_F64; number++) {
+            for (size_t size = ST_LEAF_BLOCK; size <= ST_LEAF_SIZE; size *= 8) {
+                st_leaf expected;
+                st_leaf found;
+                st_leaf_baseline(bytes + 1, size, number, &expected);
+                variant(bytes + 1, size, number, &found);
+                assert_memory_equal(&found, &expected, sizeof found);
+            }
+        }
+        for (size_t i = 0; i <= ST_LEAF_SIZE; i++)
+            bytes[i] &= 0xbf; /* no exponent is all ones now, so the vector paths run */
+    }
+    free(bytes);
+}
+
+TEST(instruction_sets_agree)
+{
+    assert_like_baseline(st_leaf_baseline);
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2"))
+        assert_like_baseline(st_leaf_avx2);
+    if (__builtin_cpu_supports("avx512bw"))
+        assert_like_baseline(st_leaf_avx512);
+#endif
+}
+
+/* `order` lists the three dimensions as they should be stored, outermost first. */
+static void pack(const st_tensor *tensor, const int *order, char *to)
+{
+    const int64_t *shape = tensor->layout;
+    const int64_t *strides = tensor->layout + 3;
+    for (int64_t i = 0; i < shape[order[0]]; i++) {
+        for (int64_t j = 0; j < shape[order[1]]; j++) {
+            for (int64_t k = 0; k < shape[order[2]]; k++, to += tensor->item_size) {
+                int64_t at = i * strides[order[0]] + j * strides[order[1]] + k * strides[order[2]];
+                memcpy(to, (char *)tensor->data + at * tensor->item_size, tensor->item_size);
+            }
+        }
+    }
+}
+
+/* Also checks the fused copy, for several item sizes, aligned and not. */
+static void assert_stored_as(const int64_t *layout, const int *order)
+{
+    const st_number numbers[] = {ST_U8, ST_BF16, ST_F32, ST_F64};
+    for (size_t i = 0; i < 2 * ST_COUNT(numbers); i++) {
+        st_number number = numbers[i / 2];
+        st_tensor tensor = {NULL, st_number_size(number), 3, layout};
+        unsigned char *memory = make_pattern(st_tensor_extent(&tensor));
+        tensor.data = memory + i % 2;
+        size_t count = st_tensor_count(&tensor);
+        char *packed = st_allocate(count, tensor.item_size);
+        char *copy = st_allocate(count, tensor.item_size);
+        pack(&tensor, order, packed);
+        st_summary expected = summarise_array(packed, count, number);
+        st_summary found = st_summarise(&tensor, number, copy);
+        assert_memory_equal(&found, &expected, sizeof found);
+        assert_memory_equal(copy, packed, count * tensor.item_size);
+        free(copy);
+        free(packed);
+        free(memory);
+    }
+}
+
+TEST(a_contiguous_tensor_is_its_bytes)
+{
+    assert_stored_as((int64_t[]){7, 100, 101, 10100, 101, 1}, (int[]){0, 1, 2});
+    assert_stored_as((int64_t[]){1, 9, 1, 77, 1, 500}, (int[]){0, 1, 2});
+}
+
+TEST(gaps_are_left_out)
+{
+    assert_stored_as((int64_t[]){7, 100, 101, 13000, 128, 1}, (int[]){0, 1, 2});
+    assert_stored_as((int64_t[]){7, 100, 101, 20200, 202, 2}, (int[]){0, 1, 2});
+}
+
+TEST(a_transposed_view_is_read_in_memory_order)
+{
+    assert_stored_as((int64_t[]){101, 7, 100, 1, 10100, 101}, (int[]){1, 2, 0});
+    assert_stored_as((int64_t[]){101, 100, 7, 1, 128, 13000}, (int[]){2, 1, 0});
+}
+
+TEST(broadcast_dimensions_come_first)
+{
+    assert_stored_as((int64_t[]){100, 7, 101, 101, 0, 1}, (int[]){1, 0, 2});
+    assert_stored_as((int64_t[]){2, 3, 4, 0, 0, 0}, (int[]){0, 1, 2});
+}
+
+TEST(an_empty_tensor_is_not_read)
+{
+    st_summary summary = st_summarise(&(st_tensor){NULL, 4, 2, (int64_t[]){3, 0, 1, 1}}, ST_F32, NULL);
+    assert_true(st_digest_equal(summary.digest, st_digest_bytes("", 0)));
+    assert_true(summary.norm == 0);
+}
+
+enum {
+    THREADS = 3
+};
+
+typedef struct {
+    void (*work)(void *);
+    void *argument;
+} task;
+
+static unsigned parallel_runs;
+
+static void *run_task(void *argument)
+{
+    const task *job = argument;
+    job->work(job->argument);
+    return NULL;
+}
+
+static void run_in_threads(void (*work)(void *), void *argument, unsigned threads, unsigned flags)
+{
+    assert_int_equal(threads, THREADS);
+    assert_int_equal(flags, 0);
+    task job = {work, argument};
+    pthread_t started[THREADS];
+    for (size_t i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&started[i], NULL, run_task, &job), 0);
+    for (size_t i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_join(started[i], NULL), 0);
+    parallel_runs++;
+}
+
+TEST(threads_change_nothing)
+{
+    size_t size = 540 * (size_t)ST_LEAF_SIZE + 12; /* two batches of leaves */
+    unsigned char *bytes = make_pattern(size);
+    char *copy = st_allocate(size, 1);
+    memset(bytes + 530 * (size_t)ST_LEAF_SIZE, 0xff, 4);
+    st_tensor tensor = {bytes, 4, 1, (int64_t[]){(int64_t)size / 4, 1}};
+    st_summary serial = st_summarise(&tensor, ST_F32, NULL);
+    st_digest_use_threads(run_in_threads, THREADS);
+    st_summary threaded = st_summarise(&tensor, ST_F32, copy);
+    st_digest_use_threads(NULL, 0);
+    assert_int_equal(parallel_runs, 2);
+    assert_memory_equal(&threaded, &serial, sizeof serial);
+    assert_int_equal(memcmp(copy, bytes, size), 0);
+    free(copy);
+    free(bytes);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(digests_match_the_vectors),
+        cmocka_unit_test(instruction_sets_agree),
+        cmocka_unit_test(a_contiguous_tensor_is_its_bytes),
+        cmocka_unit_test(gaps_are_left_out),
+        cmocka_unit_test(a_transposed_view_is_read_in_memory_order),
+        cmocka_unit_test(broadcast_dimensions_come_first),
+        cmocka_unit_test(an_empty_tensor_is_not_read),
+        cmocka_unit_test(threads_change_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
