@@ -103,7 +103,7 @@ static char *place_in_batch(const st_flow *flow, const st_value *indices, const 
         return NULL;
     const char *name = st_log_text(flow->log, batch->name);
     const st_value *stored =
-        st_value_find(records, st_find_point(records, point->step, point->ordinal), STEPTRACE_INPUT, name);
+        st_value_find(records, st_find_point(records, point->step, point->ordinal), batch->role, name);
     st_short place;
     if (!stored ||
         !search(records, stored, (index_range){index, index + 1, index + 1}, false, &index, &place))

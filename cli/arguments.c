@@ -14,6 +14,7 @@ static const struct option all_options[] = {
     {"events", required_argument, NULL, 'E'},  {"hang-timeout", required_argument, NULL, 'T'},
     {"on-hang", required_argument, NULL, 'H'}, {"disk-budget", required_argument, NULL, 'B'},
     {"deterministic", no_argument, NULL, 'D'}, {"step", required_argument, NULL, 's'},
+    {"from", required_argument, NULL, 'f'},
     {"rank", required_argument, NULL, 'r'},    {"withhold", required_argument, NULL, 'w'},
     {"no-jump", no_argument, NULL, 'J'},       {"allow-network", no_argument, NULL, 'N'},
     {"verbose", no_argument, NULL, 'v'},
@@ -64,10 +65,10 @@ static const char *take_value(st_arguments *arguments, int letter, const char *v
     case 'w':
         arguments->replay.withhold = value;
         return st_withhold_check(value);
-    default:
-        return st_parse_count(value, letter == 's' ? &arguments->step : &arguments->rank)
-                   ? NULL
-                   : "a number from 0 up";
+    default: {
+        int64_t *number = letter == 's' ? &arguments->step : letter == 'f' ? &arguments->from : &arguments->rank;
+        return st_parse_count(value, number) ? NULL : "a number from 0 up";
+    }
     }
 }
 
@@ -91,7 +92,7 @@ static bool take_option(st_arguments *arguments, int letter, st_error *error)
 bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv,
                         bool *wants_help, st_error *error)
 {
-    *arguments = (st_arguments){.reporter = &st_text_reporter, .step = -1, .rank = -1};
+    *arguments = (st_arguments){.reporter = &st_text_reporter, .step = -1, .from = -1, .rank = -1};
     struct option options[ST_COUNT(all_options) + 1] = {all_options[0]};
     for (size_t i = 1, count = 1; i < ST_COUNT(all_options); i++)
         if (strchr(command->options, all_options[i].val))

@@ -17,7 +17,7 @@ typedef struct {
     size_t trace_count;
     char **command; /* after "--", or NULL */
 
-    int64_t step, rank; /* -1 unless given */
+    int64_t step, from, rank; /* -1 unless given */
     st_replay_options replay;
 
     const char *output, *events;

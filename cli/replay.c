@@ -15,13 +15,14 @@ static bool check_rank(const st_trace *trace, int64_t rank, st_error *error)
 
 static int run(const st_arguments *arguments, st_error *error)
 {
-    if (arguments->step < 0) {
-        st_error_set(error, "replay needs --step N. Next: steptrace replay --help");
+    if (arguments->step < 0 || arguments->from > arguments->step) {
+        st_error_set(error, "replay needs --step N, no earlier than any --from. Next: steptrace replay --help");
         return -1;
     }
     st_trace trace;
     st_replay replay = {0};
-    st_request request = {arguments->replay, arguments->step, arguments->step, false};
+    int64_t first = arguments->from < 0 ? arguments->step : arguments->from;
+    st_request request = {arguments->replay, first, arguments->step, false};
     bool ran = st_trace_open(&trace, arguments->traces[0], error) &&
                check_rank(&trace, arguments->rank, error) && st_replay_run(&replay, &trace, &request, error);
     if (ran)
@@ -39,11 +40,12 @@ const st_command st_replay_command = {
             "The job's writes go to a scratch directory. CMD replaces the recorded command.\n"
             "Exits with 1 if the replay diverges.\n\n"
             "  --step N         the step, counted from 0\n"
+            "  --from M         also hash and check the steps from M on\n"
             "  --rank R         the rank, in a job of one\n"
             "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
             "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
             "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP,
-    .options = "jsrwJNvc",
+    .options = "jsfrwJNvc",
     .least_traces = 1,
     .most_traces = 1,
     .run = run,

@@ -97,6 +97,7 @@ enum steptrace_value_flag {
     STEPTRACE_GENERATOR = 4,  /* an operand that is a generator's state */
     STEPTRACE_WITHHELD = 8,   /* set by the library: this replay must not restore it */
     STEPTRACE_SAMPLED = 16,   /* set by the library: one element's value was kept */
+    STEPTRACE_BATCH = 32,     /* part of a step's data, such as a loop's target */
 };
 
 /* Bits of steptrace_wanted(). */

@@ -96,7 +96,7 @@ size_t st_shelf_choose_victim(const st_shelf *shelf, int64_t first_anomaly)
             continue;
         /* The older a snapshot is, the rounder its step must be. */
         double worth = (double)(all[i].step & -all[i].step) / (double)(all[count - 1].step - all[i].step);
-        if (victim == ST_NONE || worth < lowest) {
+        if (victim == ST_NONE || worth <= lowest) {
             victim = i;
             lowest = worth;
         }

@@ -16,7 +16,7 @@ import torch
 
 from . import _memory, _objects, _randomness, _sites
 from ._entry import Value
-from ._native import LONG_LIVED, STORE, Role
+from ._native import BATCH, LONG_LIVED, STORE, Role
 from ._objects import NUMBERS, SEQUENCES, Sort
 
 Node = Any
@@ -145,7 +145,7 @@ class Encoder:
             return SAME
         if is_tensor and value.grad_fn is not None and not (self.deep and keep is not Keep.ALL):
             return SAME
-        flags = STORE | LONG_LIVED if self.is_state else STORE
+        flags = STORE | LONG_LIVED if self.is_state else STORE | BATCH if keep is Keep.ALL else STORE
         if not self.is_state and keep is not Keep.ALL:
             size = value.numel() * value.element_size() if is_tensor else value.nbytes
             unchanged, long_lived = _follow(value, history, size, self.deep)

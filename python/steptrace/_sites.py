@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 START_DIRECTORY: str = getattr(sys, "_steptrace_directory", ".")
 _ADAPTER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_NOT_THE_USERS = (sysconfig.get_path("stdlib") + os.sep, _ADAPTER, "<frozen", "<eval_with_key")
+_NOT_THE_USERS = (sysconfig.get_path("stdlib") + os.sep, _ADAPTER, "<")  # "<": generated code
 _INSTALLED = ("/site-packages/", "/dist-packages/", "/torchinductor")
 
 

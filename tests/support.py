@@ -1,0 +1,77 @@
+"""Runs the installed command as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+
+ROOT = Path(__file__).resolve().parent.parent
+JOBS = ROOT / "tests" / "jobs"
+STEPTRACE = str(Path(sys.prefix) / "bin" / "steptrace")
+
+
+def environment(**extra):
+    # One thread, so that tests can share the cores.
+    return {**os.environ, "OMP_NUM_THREADS": "1", **extra}
+
+
+def run(*command, cwd=None, env=None, **options):
+    words = [str(word) for word in command]
+    return subprocess.run(
+        words, cwd=cwd, env=env or environment(), capture_output=True, text=True, timeout=1200, **options
+    )
+
+
+def steptrace(*arguments, **options):
+    return run(STEPTRACE, *arguments, **options)
+
+
+def job(script, *arguments):
+    return [sys.executable, JOBS / script, *arguments]
+
+
+def record(trace, command, *flags, status=0, **options):
+    result = steptrace("record", "-o", trace, *flags, "--", *command, **options)
+    assert result.returncode == status, result.stderr
+    assert "recording stopped" not in result.stderr
+    return result
+
+
+def report(*arguments, status, **options):
+    """The JSON that a subcommand prints."""
+    result = steptrace(arguments[0], "--json", *arguments[1:], **options)
+    assert result.returncode == status, result.stdout + result.stderr
+    return json.loads(result.stdout)
+
+
+def assert_jumps_exactly(trace, step, most_steps=5, **options):
+    replay = report("replay", trace, "--step", step, status=0, **options)
+    assert (replay["fidelity"], replay["replays"]) == ("exact", 1), replay
+    assert replay["steps_run"] <= most_steps
+    assert replay["events"] > 0
+    return replay
+
+
+def marked_line(script, marker):
+    """The number of the line that ends with `# marker`."""
+    lines = (JOBS / script).read_text().splitlines()
+    (number,) = (number for number, line in enumerate(lines, 1) if line.endswith(f"# {marker}"))
+    return number
+
+
+def stored_entries(trace):
+    """The entries of a finished trace's records, each with its name and its rows of values."""
+    for path in sorted(Path(trace).glob("attempt-0/rank-0/records-*.h5")):
+        with h5py.File(path) as file:
+            strings, values = file["strings"][:].tobytes(), file["values"][:]
+            for entry in file["entries"][:]:
+                name = strings[entry["name"] :].partition(b"\0")[0].decode()
+                yield entry, name, values[entry["first_value"] :][: entry["value_count"]]
+
+
+def contents(directory):
+    files = (path for path in Path(directory).rglob("*") if path.is_file())
+    return {path.relative_to(directory): (path.read_bytes(), path.stat().st_mtime_ns) for path in files}

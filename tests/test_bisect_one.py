@@ -1,0 +1,103 @@
+"""bisect finds the cause of one run's failure."""
+
+import sys
+
+import pytest
+from support import ROOT, environment, job, marked_line, record, report, steptrace
+
+
+def bisect(tmp_path, *faults, job_status, status=1, flags=()):
+    record(tmp_path / "run", job("faults.py", *faults), *flags, status=job_status)
+    return report("bisect", tmp_path / "run", status=status)
+
+
+def where(finding):
+    return finding["kind"], finding["step"], finding["op"], finding["source"]["line"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "job_status", "kind", "step", "op", "marker", "phase"),
+    [
+        ("log", 0, "non_finite", 9, "aten.log", "log", "forward"),
+        ("norm", 0, "non_finite", 9, "aten.div", "norm", "backward"),
+        ("masked_row", 0, "non_finite", 9, "aten._softmax", "masked_row", "forward"),
+        ("dormant", 0, "non_finite", 4, "aten.div", "dormant", "forward"),
+        ("corrupt_sample", 0, "non_finite", 9, None, "loader", "data"),
+        ("scaler log", 0, "non_finite", 9, "aten.log", "log", "forward"),
+        ("scaler norms", 0, "non_finite", 9, "aten.div", "norm", "backward"),
+        ("label", 1, "bad_index", 9, "aten.nll_loss_forward", "label", "forward"),
+        ("shape", 1, "exception", 9, "aten.mm", "shape", "forward"),
+        ("shape_at_once", 1, "exception", 0, "aten.mm", "shape", "forward"),
+        ("unreadable", 1, "exception", 9, None, "unreadable", None),
+    ],
+)
+def test_cause_is_found(tmp_path, faults, job_status, kind, step, op, marker, phase):
+    verdict = bisect(tmp_path, *faults.split(), job_status=job_status)
+    assert where(verdict["findings"][0]) == (kind, step, op, marked_line("faults.py", marker))
+    assert verdict["findings"][0]["phase"] == phase
+    assert (verdict["replay"]["fidelity"], verdict["replay"]["symptom_reproduced"]) == ("exact", True)
+
+
+def test_bad_index_has_its_value_limit_and_place(tmp_path):
+    finding = bisect(tmp_path, "token", job_status=1)["findings"][0]
+    assert where(finding) == ("bad_index", 9, "aten.embedding", marked_line("faults.py", "token"))
+    assert "index 77 is out of range: the limit is 50" in finding["summary"]
+    assert finding["tensor"].endswith("[2, 4]")
+    assert finding["module"] == "Model.embed"
+
+
+def test_exit_0_with_nan_weights_has_failed(tmp_path):
+    assert "Next: steptrace bisect" in record(tmp_path / "run", job("faults.py", "norm")).stderr
+    shown = report("show", tmp_path / "run", status=0)
+    assert (shown["status"], shown["symptom"]["kind"], shown["symptom"]["step"]) == ("failed", "non_finite", 9)
+
+
+def test_exception_text_stays_text(tmp_path):
+    verdict = bisect(tmp_path, "raise", "scaler", job_status=1)
+    assert [where(each) for each in verdict["findings"]] == [("exception", 9, None, marked_line("faults.py", "raise"))]
+    shown = steptrace("show", tmp_path / "run").stdout
+    assert "<b>metric</b>" in shown
+    assert "\x1b" not in shown
+
+
+def test_healthy_runs_are_clean(healthy, tmp_path):
+    assert report("bisect", healthy, status=0)["verdict"] == "clean"
+    assert bisect(tmp_path, "scaler", job_status=0, status=0)["findings"] == []
+
+
+def test_failure_that_does_not_recur_accuses_nothing(tmp_path):
+    record(tmp_path / "run", job("faults.py", "once"), status=1, env=environment(FAIL_ONCE="1"))
+    verdict = report("bisect", tmp_path / "run", status=125)
+    assert "not reproduced" in verdict["reason"]
+    assert [(each["step"], each["op"]) for each in verdict["findings"]] == [(9, None)]
+    assert verdict["replay"]["symptom_reproduced"] is False
+    assert any("FAIL_ONCE" in note for note in verdict["notes"])
+
+
+@pytest.mark.parametrize(("fault", "job_status", "kind"), [("exit", 3, "exit"), ("crash", 139, "crash")])
+def test_failure_without_evidence_is_inconclusive(tmp_path, fault, job_status, kind):
+    verdict = bisect(tmp_path, fault, job_status=job_status, status=125)
+    assert (verdict["symptom"]["kind"], verdict["symptom"]["step"], verdict["findings"]) == (kind, 9, [])
+
+
+@pytest.mark.parametrize(("every", "fidelity"), [(1, "inexact"), (8, "approximate")])
+def test_nondeterministic_job(tmp_path, every, fidelity):
+    verdict = bisect(tmp_path, "jitter", "late_log", job_status=0, flags=("--snapshot-every", every))
+    assert where(verdict["findings"][0]) == ("non_finite", 13, "aten.log", marked_line("faults.py", "log"))
+    replay = report("replay", tmp_path / "run", "--step", 11, status=0)
+    assert replay["fidelity"] == fidelity
+    assert (replay["varying"]["op"], replay["varying"]["source"]["line"]) == (
+        "test.jitter",
+        marked_line("faults.py", "jitter"),
+    )
+
+
+def test_example(tmp_path):
+    command = [sys.executable, "examples/overflow.py"]
+    record(tmp_path / "run", command, status=1, cwd=ROOT)
+    text = steptrace("bisect", tmp_path / "run").stdout
+    assert "First bad operator: step 14" in text
+    assert "examples/overflow.py:21   return (miss * miss).mean()" in text
+    assert "which reaches 720" in text
+    record(tmp_path / "fixed", [*command, "--fixed"], cwd=ROOT)
+    assert report("bisect", tmp_path / "fixed", status=0)["verdict"] == "clean"
