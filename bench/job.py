@@ -24,7 +24,9 @@ def distilgpt2() -> tuple[nn.Module, Callable[[], torch.Tensor]]:
 
 
 def small() -> tuple[nn.Module, Callable[[], torch.Tensor]]:
-    model = nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Dropout(0.1), nn.Linear(256, 256), nn.Linear(256, 1))
+    model = nn.Sequential(
+        nn.Linear(64, 256), nn.GELU(), nn.Dropout(0.1), nn.Linear(256, 256), nn.Linear(256, 1)
+    )
 
     def loss() -> torch.Tensor:
         result: torch.Tensor = model(torch.randn(128, 64)).square().mean()

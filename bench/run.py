@@ -57,24 +57,32 @@ def print_ratios(times: Times) -> None:
         ratios = [mine / theirs for mine, theirs in zip(own, plain, strict=False)][WARM_UP:]
         low, median, high = statistics.quantiles(ratios, n=4, method="inclusive")
         total = sum(own[WARM_UP:]) / sum(plain[WARM_UP : len(own)])
-        print(f"  {name:24} median {median:.3f}x (quartiles {low:.3f}-{high:.3f}), {len(ratios)} steps in all {total:.3f}x")
+        print(
+            f"  {name:24} median {median:.3f}x (quartiles {low:.3f}-{high:.3f}), {len(ratios)} steps in all {total:.3f}x"
+        )
 
 
 def measure_steps(model: str, steps: int, replayed: int, trace: str) -> None:
     print(f"{model}:", flush=True)
     job = [*JOB, model, str(steps)]
-    print_ratios(take_turns({"plain": job, "record": [STEPTRACE, "record", "-o", trace, "--", *job]}, steps)[0])
+    print_ratios(
+        take_turns({"plain": job, "record": [STEPTRACE, "record", "-o", trace, "--", *job]}, steps)[0]
+    )
     shown = json.loads(subprocess.check_output([STEPTRACE, "show", trace, "--json"]))
     print(f"  snapshots: {len(shown['snapshots'])}, the last of step {shown['snapshots'][-1]}")
     job = [*JOB, model, str(replayed)]
     replay = [STEPTRACE, "replay", trace, "--from", "0", "--step", str(replayed - 1), "--json"]
-    times, outputs = take_turns({"plain": job, "hashed replay": replay, "DebugMode with hashes": [*job, "--debug-mode"]}, replayed)
+    times, outputs = take_turns(
+        {"plain": job, "hashed replay": replay, "DebugMode with hashes": [*job, "--debug-mode"]}, replayed
+    )
     print_ratios(times)
     print(f"  the replay was {json.loads(outputs['hashed replay'])['fidelity']}", flush=True)
 
 
 def measure_jump(trace: str, repeats: int) -> None:
-    subprocess.run([STEPTRACE, "record", "-o", trace, "--snapshot-every", "1", "--", *JOB, "small", "3001"], check=True)
+    subprocess.run(
+        [STEPTRACE, "record", "-o", trace, "--snapshot-every", "1", "--", *JOB, "small", "3001"], check=True
+    )
     times: dict[int, list[float]] = {14: [], 3000: []}
     for step in [*times] * repeats:
         began = time.perf_counter()
@@ -88,7 +96,9 @@ def measure_jump(trace: str, repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["distilgpt2", "small", "jump"], help="distilgpt2, small or jump")
+    parser.add_argument(
+        "parts", nargs="*", default=["distilgpt2", "small", "jump"], help="distilgpt2, small or jump"
+    )
     parser.add_argument("--steps", type=int, default=36, help="of distilgpt2 to record")
     args = parser.parse_args()
     for part in args.parts:

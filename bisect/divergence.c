@@ -84,21 +84,25 @@ static bool differs(const st_divergence *divergence, int side, const st_value *v
     return st_map_get(&divergence->sides[!side].digests, value->summary.digest.low) == ST_NONE;
 }
 
+/* An event of the good run alone comes after whatever the bad run does in its place. */
 static size_t position_of(const st_divergence *divergence, int side, const st_entry *entry)
 {
     size_t at = st_log_index(log_of(divergence, side), entry);
     if (side == ST_BAD)
         return at;
     const size_t *twins = divergence->sides[side].twins;
-    while (at > 0 && twins[at] == ST_NONE)
-        at--;
-    return twins[at] == ST_NONE ? 0 : twins[at];
+    size_t count = log_of(divergence, side)->entries.count;
+    while (at < count && twins[at] == ST_NONE)
+        at++;
+    return at < count ? twins[at] : ST_NONE;
 }
 
 static void offer(tracer *self, st_origin origin)
 {
     origin.position = position_of(self->divergence, origin.side, origin.entry);
-    if (!self->earliest.kind || origin.position < self->earliest.position)
+    const st_origin *best = &self->earliest;
+    bool ties = origin.position == best->position && origin.side == best->side;
+    if (!best->kind || origin.position < best->position || (ties && origin.entry < best->entry))
         self->earliest = origin;
 }
 

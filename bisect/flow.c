@@ -107,7 +107,9 @@ const st_value *st_flow_next_write(const st_flow *flow, const st_value *value, c
 static int naming_rank(const st_flow *flow, const st_value *name, bool as_batch)
 {
     if (name->flags & STEPTRACE_BATCH && st_flow_owner(flow, name)->kind != STEPTRACE_SNAPSHOT)
-        return st_flow_owner(flow, name)->kind == STEPTRACE_FETCH ? 4 : name->role == STEPTRACE_VARIABLE ? 3 : 2;
+        return st_flow_owner(flow, name)->kind == STEPTRACE_FETCH ? 4
+               : name->role == STEPTRACE_VARIABLE                 ? 3
+                                                                  : 2;
     if (as_batch || name->role == STEPTRACE_LOSS)
         return 0;
     if (name->role != STEPTRACE_VARIABLE)

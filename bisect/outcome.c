@@ -225,23 +225,10 @@ static void add_notes(st_outcome *outcome, const st_trace *trace)
         ST_ADD(outcome->notes, st_format("%s", st_no_step_advice));
 }
 
-/* Lost records at the end would otherwise look like a shorter run. */
-static bool check_records_present(const st_trace *trace, st_error *error)
-{
-    st_strings missing = {0};
-    st_trace_find_missing(trace, &missing);
-    bool present = true;
-    for (size_t i = 0; present && i < missing.count; i++)
-        present = fnmatch("*/snapshot-*.h5 is missing", missing.items[i], 0) == 0 ||
-                  st_fail_damaged(error, "%s", missing.items[i]);
-    st_strings_free(&missing);
-    return present;
-}
-
 bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error)
 {
     *outcome = (st_outcome){0};
-    if (!check_records_present(trace, error))
+    if (!st_trace_has_all_records(trace, error))
         return false;
     st_need(ST_RESERVE(outcome->ranks, trace->ranks.count));
     for (size_t i = 0; i < trace->ranks.count; i++) {

@@ -9,15 +9,14 @@
 #include <strings.h>
 
 static const struct option all_options[] = {
-    {"help", no_argument, NULL, 'h'},          {"json", no_argument, NULL, 'j'},
-    {"output", required_argument, NULL, 'o'},  {"snapshot-every", required_argument, NULL, 'S'},
-    {"events", required_argument, NULL, 'E'},  {"hang-timeout", required_argument, NULL, 'T'},
-    {"on-hang", required_argument, NULL, 'H'}, {"disk-budget", required_argument, NULL, 'B'},
-    {"deterministic", no_argument, NULL, 'D'}, {"step", required_argument, NULL, 's'},
-    {"from", required_argument, NULL, 'f'},
-    {"rank", required_argument, NULL, 'r'},    {"withhold", required_argument, NULL, 'w'},
-    {"no-jump", no_argument, NULL, 'J'},       {"allow-network", no_argument, NULL, 'N'},
-    {"verbose", no_argument, NULL, 'v'},
+    {"help", no_argument, NULL, 'h'},           {"json", no_argument, NULL, 'j'},
+    {"output", required_argument, NULL, 'o'},   {"snapshot-every", required_argument, NULL, 'S'},
+    {"events", required_argument, NULL, 'E'},   {"hang-timeout", required_argument, NULL, 'T'},
+    {"on-hang", required_argument, NULL, 'H'},  {"disk-budget", required_argument, NULL, 'B'},
+    {"deterministic", no_argument, NULL, 'D'},  {"step", required_argument, NULL, 's'},
+    {"from", required_argument, NULL, 'f'},     {"rank", required_argument, NULL, 'r'},
+    {"withhold", required_argument, NULL, 'w'}, {"no-jump", no_argument, NULL, 'J'},
+    {"allow-network", no_argument, NULL, 'N'},  {"verbose", no_argument, NULL, 'v'},
 };
 
 static bool parse_size(const char *text, int64_t *bytes)
@@ -66,7 +65,9 @@ static const char *take_value(st_arguments *arguments, int letter, const char *v
         arguments->replay.withhold = value;
         return st_withhold_check(value);
     default: {
-        int64_t *number = letter == 's' ? &arguments->step : letter == 'f' ? &arguments->from : &arguments->rank;
+        int64_t *number = letter == 's'   ? &arguments->step
+                          : letter == 'f' ? &arguments->from
+                                          : &arguments->rank;
         return st_parse_count(value, number) ? NULL : "a number from 0 up";
     }
     }

@@ -16,7 +16,8 @@ static bool check_rank(const st_trace *trace, int64_t rank, st_error *error)
 static int run(const st_arguments *arguments, st_error *error)
 {
     if (arguments->step < 0 || arguments->from > arguments->step) {
-        st_error_set(error, "replay needs --step N, no earlier than any --from. Next: steptrace replay --help");
+        st_error_set(error,
+                     "replay needs --step N, no earlier than any --from. Next: steptrace replay --help");
         return -1;
     }
     st_trace trace;

@@ -120,6 +120,8 @@ static bool check_recorded(st_trace *trace, const st_rank *rank, const st_log *r
     if (st_find_entry(records, step, STEPTRACE_UPDATE) || st_find_entry(records, step, STEPTRACE_FAILURE) ||
         (has_begun && !gap && (ended_badly || trace->stall.entries.count)))
         return true;
+    if (!st_trace_has_all_records(trace, error))
+        return false;
     int64_t last = last_recorded_step(trace, rank);
     if (last < 0)
         return st_fail(error, "step %" PRId64 " was never recorded: %s has no steps. Next: steptrace show %s",

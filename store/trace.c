@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -257,4 +258,16 @@ void st_trace_find_missing(const st_trace *trace, st_strings *problems)
             !st_store_has(&trace->store, spool))
             ST_ADD(*problems, st_format("%s/%s is missing", trace->store.shown, name));
     }
+}
+
+bool st_trace_has_all_records(const st_trace *trace, st_error *error)
+{
+    st_strings missing = {0};
+    st_trace_find_missing(trace, &missing);
+    bool present = true;
+    for (size_t i = 0; present && i < missing.count; i++)
+        present = fnmatch("*/snapshot-*.h5 is missing", missing.items[i], 0) == 0 ||
+                  st_fail_damaged(error, "%s", missing.items[i]);
+    st_strings_free(&missing);
+    return present;
 }

@@ -34,4 +34,7 @@ int64_t st_trace_figure(const st_log *log, const char *name, int64_t missing);
 /* Adds a message for each file that the trace should have and lacks. */
 void st_trace_find_missing(const st_trace *trace, st_strings *problems);
 
+/* Lost records at the end would otherwise look like a shorter run. */
+bool st_trace_has_all_records(const st_trace *trace, st_error *error);
+
 #endif

@@ -74,7 +74,9 @@ def test_step_or_rank_that_was_never_recorded(healthy):
     assert_refused(steptrace("replay", healthy, "--step", 20), "has steps 0 to 19")
     assert_refused(steptrace("replay", healthy, "--step", 10**15), "never recorded")
     assert_refused(steptrace("replay", healthy, "--step", 1, "--rank", 1), "has no rank 1")
-    assert_refused(steptrace("replay", healthy, "--step", 1, "--", "no-such-program"), "cannot run no-such-program")
+    assert_refused(
+        steptrace("replay", healthy, "--step", 1, "--", "no-such-program"), "cannot run no-such-program"
+    )
 
 
 def test_output_directory_is_never_overwritten(copy, tmp_path):
@@ -85,7 +87,9 @@ def test_output_directory_is_never_overwritten(copy, tmp_path):
 
 
 def test_command_that_does_not_exist(tmp_path):
-    assert_refused(steptrace("record", "-o", tmp_path / "run", "--", "pyhton"), "pyhton: command not found", 127)
+    assert_refused(
+        steptrace("record", "-o", tmp_path / "run", "--", "pyhton"), "pyhton: command not found", 127
+    )
     assert not (tmp_path / "run").exists()
     record(tmp_path / "new" / "parents" / "run", ["true"])
 

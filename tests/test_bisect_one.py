@@ -49,12 +49,18 @@ def test_bad_index_has_its_value_limit_and_place(tmp_path):
 def test_exit_0_with_nan_weights_has_failed(tmp_path):
     assert "Next: steptrace bisect" in record(tmp_path / "run", job("faults.py", "norm")).stderr
     shown = report("show", tmp_path / "run", status=0)
-    assert (shown["status"], shown["symptom"]["kind"], shown["symptom"]["step"]) == ("failed", "non_finite", 9)
+    assert (shown["status"], shown["symptom"]["kind"], shown["symptom"]["step"]) == (
+        "failed",
+        "non_finite",
+        9,
+    )
 
 
 def test_exception_text_stays_text(tmp_path):
     verdict = bisect(tmp_path, "raise", "scaler", job_status=1)
-    assert [where(each) for each in verdict["findings"]] == [("exception", 9, None, marked_line("faults.py", "raise"))]
+    assert [where(each) for each in verdict["findings"]] == [
+        ("exception", 9, None, marked_line("faults.py", "raise"))
+    ]
     shown = steptrace("show", tmp_path / "run").stdout
     assert "<b>metric</b>" in shown
     assert "\x1b" not in shown

@@ -31,7 +31,11 @@ def test_cause_is_found(healthy, tmp_path, fault, kind, step, op, marker):
 def test_operator_that_the_bad_run_lacks(healthy, tmp_path):
     record(tmp_path / "good", job("faults.py", "extra_op"))
     finding = report("bisect", tmp_path / "good", healthy, status=1)["findings"][0]
-    assert (finding["step"], finding["op"], finding["summary"]) == (9, "aten.clamp", "runs only in the good run")
+    assert (finding["step"], finding["op"], finding["summary"]) == (
+        9,
+        "aten.clamp",
+        "runs only in the good run",
+    )
 
 
 def test_equal_runs_are_clean_whatever_their_cadence(healthy, tmp_path):

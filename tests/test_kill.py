@@ -32,7 +32,9 @@ def test_kill(tmp_path, seed):
     chance = random.Random(seed)
     trace = tmp_path / "run"
     command = [STEPTRACE, "record", "-o", trace, "--", *job("module_level.py", "1000000")]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(), start_new_session=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, env=environment(), start_new_session=True
+    ) as process:
         for _ in range(chance.randrange(1, 400)):
             printed = int(process.stdout.readline().split()[0])
         time.sleep(chance.random() / 100)

@@ -83,7 +83,9 @@ def test_edited_script_diverges_and_is_named(tmp_path):
 
 
 def test_another_command_is_checked_against_the_recording(healthy):
-    result = steptrace("replay", healthy, "--step", 9, "--rank", 0, "--no-jump", "--", *job("faults.py", "extra_op"))
+    result = steptrace(
+        "replay", healthy, "--step", 9, "--rank", 0, "--no-jump", "--", *job("faults.py", "extra_op")
+    )
     assert result.returncode == 1
     assert "loss value differs at the backward call of step 9" in result.stdout
     assert "faults.py extra_op" in result.stderr.splitlines()[0]

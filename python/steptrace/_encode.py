@@ -1,7 +1,7 @@
 """The typed encoding of Python values: a JSON tree, with tensors as values of their own.
 
 What has never changed during the run is left out, as SAME. A replay's own start-up gives those
-values again, and strings that stay constant, such as tokens, never reach the trace.
+values again, and a variable's string that stays constant, such as a token, never reaches the trace.
 docs/format.md lists the nodes.
 """
 

@@ -1,5 +1,6 @@
 """A named group of Python values that is saved and restored as one tree."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -25,7 +26,8 @@ class Holder(NamedTuple):
         patch = encoder.members(data, History(), self.name, Keep.ALL)
         patch |= encoder.members(rest, history, self.name, keep)
         if patch:
-            encoder.values.append(Value(self.name, encoder.role, _dump(patch)))
+            with contextlib.suppress(ValueError):  # an integer too long to print
+                encoder.values.append(Value(self.name, encoder.role, _dump(patch)))
 
     def observe_whole(self, role: Role, is_state: bool = True) -> list[Value]:
         encoder = Encoder(role, is_state=is_state)

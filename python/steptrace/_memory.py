@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn.parameter import is_lazy
 
 from . import _native
 
@@ -72,6 +73,8 @@ def local_part(tensor: torch.Tensor) -> torch.Tensor | None:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         inner = getattr(tensor, "_local_tensor", None)
         return None if inner is None else local_part(inner)
+    if is_lazy(tensor):
+        return None
     if tensor.layout is torch.sparse_coo:
         return tensor._values()
     if tensor.layout is not torch.strided or tensor.is_meta or tensor.is_nested:
@@ -100,7 +103,7 @@ def of_tensor(whole: torch.Tensor) -> Memory | None:
         storage, address = tensor.untyped_storage(), tensor.data_ptr()
         if tensor.numel() and not storage.data_ptr():  # freed by a sharding framework, or lazily zero
             return None
-    except (RuntimeError, ValueError):  # a wrapper of torch.func, or a parameter that is still lazy
+    except RuntimeError:  # a wrapper of torch.func
         return None
     owner = tensor
     if not is_on_host(tensor):

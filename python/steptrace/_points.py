@@ -95,7 +95,7 @@ class Points:
 
     def call(self, name: str, arguments: dict[str, Any], with_variables: bool) -> None:
         """In a replay, leaves the recorded arguments in `arguments`."""
-        frame = sys._getframe()
+        frame = sys._getframe(1)  # its own would be a cycle, and keep the job's tensors alive
         recorded = self._expect(Kind.CALL, name)
         state = State(self.roots)
         values = self._sync_variables(frame, _NO_TARGETS, state, recorded)[1] if with_variables else []

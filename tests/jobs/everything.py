@@ -15,7 +15,17 @@ parser.add_argument("--unseeded", action="store_true")
 args = parser.parse_args()
 
 VOCABULARY, WIDTH, ACCUMULATION = 40, 16, 2
-DTYPES = ["bfloat16", "float16", "float64", "float8_e4m3fn", "float8_e5m2", "complex64", "int8", "int16", "bool"]
+DTYPES = [
+    "bfloat16",
+    "float16",
+    "float64",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "complex64",
+    "int8",
+    "int16",
+    "bool",
+]
 
 
 class Noisy(Dataset):

@@ -115,7 +115,9 @@ def main():
     loader = DataLoader(Samples(), batch_size=BATCH)
     model = Model()
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
-    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**127, backoff_factor=2.0**-60, enabled="scaler" in faults)
+    scaler = torch.amp.GradScaler(
+        "cpu", init_scale=2.0**127, backoff_factor=2.0**-60, enabled="scaler" in faults
+    )
     history = torch.zeros(3)
     for step, (tokens, labels, weights) in enumerate(loader):  # loader
         logits = model(tokens, step)

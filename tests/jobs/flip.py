@@ -28,7 +28,10 @@ class Flip(TorchDispatchMode):
         return result
 
     def flip(self, tensor):
-        offset = sum(self.random.randrange(size) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+        offset = sum(
+            self.random.randrange(size) * step
+            for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
         bit = self.random.randrange(8 * tensor.element_size())
         byte = ctypes.c_uint8.from_address(tensor.data_ptr() + offset * tensor.element_size() + bit // 8)
         byte.value ^= 1 << bit % 8
