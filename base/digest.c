@@ -51,7 +51,7 @@ static void process_leaf(leaf_batch *batch, size_t index)
     const st_walk *walk = batch->walk;
     size_t start = (batch->first + index) * ST_LEAF_SIZE;
     size_t size = walk->size - start < ST_LEAF_SIZE ? walk->size - start : ST_LEAF_SIZE;
-    size_t padded = (size + ST_LEAF_BLOCK - 1) / ST_LEAF_BLOCK * ST_LEAF_BLOCK;
+    size_t padded = st_leaf_padded(size);
     const char *bytes = packed;
     if (padded == size && st_walk_is_dense(walk)) {
         bytes = walk->data + start;
@@ -59,7 +59,7 @@ static void process_leaf(leaf_batch *batch, size_t index)
         st_walk_gather(walk, start, size, packed);
         memset(packed + size, 0, padded - size);
     }
-    best_leaf_function()(bytes, padded, batch->number, &batch->leaves[index]);
+    best_leaf_function()(bytes, size, batch->number, &batch->leaves[index]);
     if (batch->copy)
         memcpy(batch->copy + start, bytes, size);
 }

@@ -118,7 +118,7 @@ static void measure_each(const char *bytes, size_t size, st_number number, st_le
 
 void ST_LEAF_NAME(const void *bytes, size_t size, st_number number, st_leaf *leaf)
 {
-    *leaf = (st_leaf){.hash = XXH3_64bits(bytes, size)};
-    if (number != ST_OPAQUE && !measure_quickly(bytes, size, number, leaf))
+    *leaf = (st_leaf){.hash = XXH3_64bits(bytes, st_leaf_padded(size))};
+    if (number != ST_OPAQUE && !measure_quickly(bytes, st_leaf_padded(size), number, leaf))
         measure_each(bytes, size, number, leaf);
 }

@@ -18,8 +18,14 @@ typedef struct {
     uint32_t first_bad; /* byte offset of the first non-finite number */
 } st_leaf;
 
-/* `size` is a multiple of ST_LEAF_BLOCK. leaf.c is compiled once for each instruction set. */
+/* The bytes are followed by zeros up to a multiple of ST_LEAF_BLOCK. leaf.c is compiled once for each
+ * instruction set. */
 typedef void st_leaf_function(const void *bytes, size_t size, st_number number, st_leaf *leaf);
 st_leaf_function st_leaf_baseline, st_leaf_avx2, st_leaf_avx512;
+
+static inline size_t st_leaf_padded(size_t size)
+{
+    return (size + ST_LEAF_BLOCK - 1) / ST_LEAF_BLOCK * ST_LEAF_BLOCK;
+}
 
 #endif

@@ -57,9 +57,8 @@ def print_ratios(times: Times) -> None:
         ratios = [mine / theirs for mine, theirs in zip(own, plain, strict=False)][WARM_UP:]
         low, median, high = statistics.quantiles(ratios, n=4, method="inclusive")
         total = sum(own[WARM_UP:]) / sum(plain[WARM_UP : len(own)])
-        print(
-            f"  {name:24} median {median:.3f}x (quartiles {low:.3f}-{high:.3f}), {len(ratios)} steps in all {total:.3f}x"
-        )
+        spread = f"median {median:.3f}x (quartiles {low:.3f}-{high:.3f})"
+        print(f"  {name:24} {spread}, total of {len(ratios)} steps {total:.3f}x")
 
 
 def measure_steps(model: str, steps: int, replayed: int, trace: str) -> None:

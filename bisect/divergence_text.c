@@ -22,6 +22,28 @@ static bool draws(const context *self)
     return false;
 }
 
+/* Autograd adds in place only to a gradient that is already there. */
+static bool accumulates(const context *self)
+{
+    const st_entry *entry = self->origin.entry;
+    return self->origin.kind == ST_ORIGIN_UNPAIRED && entry->phase == STEPTRACE_PHASE_BACKWARD &&
+           strcmp(st_log_text(self->log, entry->name), "aten.add_") == 0;
+}
+
+static bool has_other_layouts(const context *self, const st_entry *twin)
+{
+    const st_entry *entry = self->origin.entry;
+    for (size_t i = 0; i < entry->value_count; i++) {
+        const st_value *value = &self->log->values.items[entry->first_value + i];
+        const st_value *other = st_value_twin(self->other, twin, self->log, value, i);
+        st_tensor own = st_value_tensor(self->log, value);
+        st_tensor others = other ? st_value_tensor(self->other, other) : own;
+        if (!st_tensor_same_order(&own, &others))
+            return true;
+    }
+    return false;
+}
+
 static const char *kind_of(const context *self)
 {
     const st_origin *origin = &self->origin;
@@ -29,7 +51,7 @@ static const char *kind_of(const context *self)
     if (origin->value->flags & STEPTRACE_GENERATOR || origin->value->role == STEPTRACE_RNG ||
         (origin->kind == ST_ORIGIN_UNPAIRED && draws(self)))
         return "rng";
-    if (origin->entry->kind == STEPTRACE_HOST)
+    if (origin->entry->kind == STEPTRACE_HOST || accumulates(self))
         return "state";
     if (origin->kind == ST_ORIGIN_COMPUTED)
         return "compute";
@@ -143,6 +165,12 @@ st_finding st_describe_origin(const st_divergence *divergence, st_origin origin,
         ST_ADD(finding.details, st_format("good: %.300s", origin.side == ST_GOOD ? own : others));
         ST_ADD(finding.details, st_format("bad:  %.300s", origin.side == ST_BAD ? own : others));
     }
+    if (accumulates(&self))
+        ST_ADD(finding.details,
+               st_format("it adds to a gradient that the other run had cleared: see zero_grad()"));
+    if (origin.kind == ST_ORIGIN_COMPUTED && has_other_layouts(&self, &self.other->entries.items[twin]))
+        ST_ADD(finding.details, st_format("its tensors have other strides, and were compared by norm and "
+                                          "peak alone: one may be transposed"));
     if (origin.side == ST_GOOD)
         ST_ADD(finding.details, st_format("the line and the event's number are the good run's"));
     return finding;

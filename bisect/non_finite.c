@@ -2,6 +2,7 @@
 
 #include "base/value.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -118,8 +119,12 @@ static st_cause cause_of_write(const st_taint *taint, const st_entry *entry, con
     const char *scalars = st_log_text(log, entry->detail);
     bool given_nan = strstr(scalars, "NaN") != NULL;
     bool from_outside = strcmp(st_log_text(log, entry->name), "aten.lift_fresh") == 0;
-    if (is_strong(on_host) && (given_nan || (from_outside && write->summary.nans)))
-        return on_host; /* it went through item() */
+    bool is_arithmetic =
+        fnmatch("aten.@(add|sub|mul|div)?(_)", st_log_text(log, entry->name), FNM_EXTMATCH) == 0;
+    bool from_host =
+        given_nan || (is_arithmetic && strstr(scalars, "Infinity")) || (from_outside && !is_mask_like(write));
+    if (from_host && is_strong(on_host)) /* it went through item() */
+        return on_host.entry ? on_host : (st_cause){on_host.kind, entry, NULL};
     if (!write->summary.nans && (strstr(scalars, "Infinity") || (from_outside && is_mask_like(write))))
         return (st_cause){ST_CAUSE_MASK, entry, write};
     return (st_cause){from_outside ? ST_CAUSE_DATA : ST_CAUSE_OPERATOR, entry, from_outside ? NULL : write};
@@ -139,12 +144,32 @@ static void blame_batch(st_taint *taint, const st_entry *fetch)
     }
 }
 
+/* Whether a Python number of the loop is NaN or infinite at the first replayed point. */
+static bool starts_with_bad_number(const st_log *log)
+{
+    bool found = false;
+    ST_EACH_ENTRY (entry, log) {
+        if (!st_entry_is_point(entry) || entry->flags & STEPTRACE_WARM_UP || entry->kind == STEPTRACE_ORIGIN)
+            continue;
+        ST_EACH_VALUE (value, log, entry) {
+            char *tree = value->role == STEPTRACE_VARIABLE && st_value_is_text(log, value)
+                             ? st_value_bytes(log, value)
+                             : NULL;
+            found |= tree && (strstr(tree, "[\"nan\",") || strstr(tree, "Infinity"));
+            free(tree);
+        }
+        break;
+    }
+    return found;
+}
+
 void st_taint_init(st_taint *taint, const st_log *log, const st_history *history, int64_t first_step)
 {
     *taint = (st_taint){.history = history, .first_step = first_step};
     st_flow_init(&taint->flow, log);
     taint->causes = st_allocate(log->values.count, sizeof *taint->causes);
-    st_cause on_host = {0};
+    st_cause on_host = {.kind =
+                            first_step > 0 && starts_with_bad_number(log) ? ST_CAUSE_UNKNOWN : ST_CAUSE_NONE};
     ST_EACH_ENTRY (entry, log) {
         if (entry->kind == STEPTRACE_FETCH)
             blame_batch(taint, entry);

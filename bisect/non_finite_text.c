@@ -91,7 +91,7 @@ static st_finding describe_operator(const st_taint *taint, st_cause cause)
 static st_finding describe_data(const st_taint *taint, st_cause cause)
 {
     const st_log *log = taint->flow.log;
-    const char *name = cause.value ? st_log_text(log, cause.value->name) : "a tensor from outside PyTorch";
+    const char *name = cause.value ? st_log_text(log, cause.value->name) : "a value from outside PyTorch";
     char *summary;
     if (cause.kind == ST_CAUSE_UNSEEN)
         summary =

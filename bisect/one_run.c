@@ -200,6 +200,7 @@ static bool diagnose_failure(search *self, bool *explained, st_error *error)
         }
         st_finding finding = st_finding_in_step("exception", symptom->step,
                                                 st_format("%s; no operator is accused", symptom->message));
+        finding.source = st_source_copy(&symptom->source);
         st_verdict_insert(verdict, 0, finding);
         return true;
     }

@@ -4,7 +4,6 @@
 #include "bisect/history.h"
 #include "store/cursor.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -14,6 +13,10 @@ const char st_no_step_advice[] = "No training step was seen: no torch.optim opti
                                  "that steptrace could join. If the loop "
                                  "updates its weights itself, name them with steptrace.track(...) and call "
                                  "steptrace.step() after each update.";
+
+enum {
+    MOST_ROUTINE_SKIPS = 7
+};
 
 typedef struct {
     st_rank_outcome *outcome;
@@ -50,9 +53,11 @@ static void scan_scale(scan *self, const st_entry *entry, double scale)
         self->skipping_since = self->outcome->stuck_scaler = -1;
     else if (self->skipping_since < 0)
         self->skipping_since = entry->step;
-    /* Below 1, scaling cannot be why gradients overflow. A run's first skips are routine, though. */
-    if (self->skipping_since >= 0 && scale < 1 && self->outcome->stuck_scaler < 0)
-        self->outcome->stuck_scaler = self->skipping_since > 1 ? self->skipping_since : entry->step;
+    /* A run's first skips only find the scale, until below 1 scaling cannot be why gradients overflow. */
+    bool had_updates = self->skipping_since > 1;
+    if (self->skipping_since >= 0 && self->outcome->stuck_scaler < 0 &&
+        (scale < 1 || (had_updates && entry->step - self->skipping_since >= MOST_ROUTINE_SKIPS)))
+        self->outcome->stuck_scaler = had_updates ? self->skipping_since : entry->step;
     self->scale = scale;
 }
 
@@ -64,7 +69,7 @@ static void scan_update(scan *self, const st_log *log, const st_entry *entry)
     outcome->steps = entry->step + 1;
     ST_EACH_VALUE (value, log, entry) {
         if (value->role == STEPTRACE_SCALER &&
-            fnmatch("GradScaler._scale", st_log_text(log, value->name), 0) == 0)
+            strcmp(st_log_text(log, value->name), "GradScaler._scale") == 0)
             scan_scale(self, entry, value->sample);
         /* Buffers collect infinities in earnest, as masks and running extremes. */
         bool counts = value->role == STEPTRACE_BUFFER ? value->summary.nans : st_non_finite(&value->summary);
@@ -145,9 +150,8 @@ static void set_symptom(st_outcome *outcome, const char *kind, int64_t step, con
                         char *message)
 {
     outcome->symptom = (st_symptom){kind, step, outcome->first ? outcome->first->rank : 0, message, {0}};
-    if (source && source->file)
-        outcome->symptom.source =
-            (st_source){st_format("%s", source->file), st_format("%s", source->code), source->line};
+    if (source)
+        outcome->symptom.source = st_source_copy(source);
 }
 
 static void judge_numbers(st_outcome *outcome, const st_rank_outcome *rank)
@@ -162,11 +166,6 @@ static void judge_numbers(st_outcome *outcome, const st_rank_outcome *rank)
         set_symptom(outcome, "non_finite", rank->bad_loss.step, NULL, st_format("the loss is not finite"));
     if (outcome->status == ST_FINISHED && (rank->bad_state.step >= 0 || rank->stuck_scaler >= 0))
         outcome->status = ST_FAILED;
-}
-
-static bool is_crash(int64_t signal)
-{
-    return signal == SIGSEGV || signal == SIGABRT || signal == SIGBUS || signal == SIGILL || signal == SIGFPE;
 }
 
 static void judge(st_outcome *outcome, const st_trace *trace)
@@ -186,9 +185,9 @@ static void judge(st_outcome *outcome, const st_trace *trace)
         set_symptom(outcome, rank->failure.kind, rank->failure.step, &rank->failure.source,
                     st_format("%s", rank->failure.message));
     } else if (signal) {
-        outcome->status = is_crash(signal) ? ST_FAILED : ST_KILLED;
+        outcome->status = st_is_crash(signal) ? ST_FAILED : ST_KILLED;
         const char *name = sigabbrev_np((int)signal);
-        set_symptom(outcome, is_crash(signal) ? "crash" : "killed", rank->steps, &rank->last_seen,
+        set_symptom(outcome, st_is_crash(signal) ? "crash" : "killed", rank->steps, &rank->last_seen,
                     st_format("the job was ended by SIG%s", name ? name : "NAL"));
     } else if (status) {
         outcome->status = ST_FAILED;

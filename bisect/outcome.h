@@ -30,7 +30,7 @@ typedef struct {
     char *bad_tensor;      /* the first to do so */
     st_place bad_loss;     /* the first non-finite loss */
     st_place lasting_loss; /* the first of those with which the run ends */
-    int64_t stuck_scaler;  /* the first of the skipped updates that took the scale below 1, or -1 */
+    int64_t stuck_scaler;  /* the first of too many skipped updates with which the run ends, or -1 */
     double loss;           /* the last */
     bool has_loss;
 } st_rank_outcome;

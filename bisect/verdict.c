@@ -16,6 +16,13 @@ st_source st_source_of(const st_log *log, const st_entry *entry)
                        : (st_source){0};
 }
 
+st_source st_source_copy(const st_source *source)
+{
+    if (!source->file)
+        return (st_source){0};
+    return (st_source){st_format("%s", source->file), st_format("%s", source->code), source->line};
+}
+
 void st_source_free(st_source *source)
 {
     free(source->file);

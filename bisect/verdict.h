@@ -46,6 +46,7 @@ typedef struct {
 } st_verdict;
 
 st_source st_source_of(const st_log *log, const st_entry *entry);
+st_source st_source_copy(const st_source *source);
 void st_source_free(st_source *source);
 void st_symptom_free(st_symptom *symptom);
 

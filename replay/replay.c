@@ -9,6 +9,7 @@
 #include "store/cursor.h"
 
 #include <math.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -42,6 +43,11 @@ const char *st_fidelity_name(st_fidelity fidelity)
 bool st_within_spread(double distance, double spread)
 {
     return distance <= spread_margin * spread + rounding_floor;
+}
+
+bool st_is_crash(int64_t signal)
+{
+    return signal == SIGSEGV || signal == SIGABRT || signal == SIGBUS || signal == SIGILL || signal == SIGFPE;
 }
 
 static bool run(replayer *self, st_trial *trial, st_trial_kind kind, st_error *error)
@@ -132,44 +138,6 @@ static bool judge(replayer *self, st_error *error)
     return true;
 }
 
-/* A jump skips code that may have built or changed something which no snapshot holds. */
-static bool fall_back(replayer *self, st_error *error)
-{
-    st_replay *result = self->result;
-    if (result->fidelity != ST_DIVERGED || !self->kind.jump || self->plan.start <= ST_WARM_UP_STEPS ||
-        self->request->options.withhold)
-        return true;
-    st_short time = st_show_duration(self->plan.seconds);
-    if (self->plan.seconds_before > LONGEST_UNASKED_FALLBACK_SECONDS) {
-        ST_ADD(result->notes,
-               st_format("The jump to step %" PRId64 " could not be verified. Next: add --no-jump to run "
-                         "the loop up to there, which takes about %s.",
-                         self->plan.start, time.text));
-        return true;
-    }
-    st_say("the jump could not be verified (%s); running the loop up to step %" PRId64
-           " instead, which takes about %s",
-           result->comparison.difference, self->plan.start, time.text);
-    char *note =
-        st_format("The jump to step %" PRId64 " could not be verified (%s), so the loop was run up to there.",
-                  self->plan.start, result->comparison.difference);
-    st_trial jumped = self->trial;
-    self->kind.jump = false;
-    result->varying = NULL;
-    bool ran = run(self, &self->trial, self->kind, error);
-    st_comparison between =
-        ran ? st_compare(log_of(self, &jumped), log_of(self, &self->trial), self->request->first)
-            : (st_comparison){.broken = true};
-    st_trial_free(&jumped);
-    if (!ran ||
-        (st_comparison_is_exact(&between) && !result->comparison.broken)) { /* the jump was not the cause */
-        free(note);
-        return ran;
-    }
-    ST_ADD(result->notes, note);
-    return judge(self, error);
-}
-
 static bool has_non_finite_result(const st_log *log, int64_t first)
 {
     ST_EACH_ENTRY (entry, log)
@@ -190,13 +158,14 @@ static st_reproduction check_symptom(const replayer *self)
     const st_entry *again = st_find_entry(&trial->log, last, STEPTRACE_FAILURE);
     int64_t status = st_trace_figure(&self->trace->end, "status", 0);
     int64_t signal = st_trace_figure(&self->trace->end, "signal", 0);
+    signal = st_is_crash(signal) ? signal : 0; /* a kill from outside is not the step's failure */
     bool back;
-    if (failure)
+    if (failure && strcmp(st_log_text(recorded, failure->name), "KeyboardInterrupt") != 0)
         back = again &&
                strcmp(st_log_text(recorded, failure->name), st_log_text(&trial->log, again->name)) == 0 &&
                (failure->line == again->line ||
                 strcmp(st_log_text(recorded, failure->code), st_log_text(&trial->log, again->code)) == 0);
-    else if (!st_find_entry(recorded, last, STEPTRACE_UPDATE) && (status || signal))
+    else if (!failure && !st_find_entry(recorded, last, STEPTRACE_UPDATE) && (status || signal))
         back = !again && !self->trial.timed_out &&
                (WIFSIGNALED(trial->wait_status) ? WTERMSIG(trial->wait_status) == signal
                                                 : status && WEXITSTATUS(trial->wait_status) == status);
@@ -205,6 +174,42 @@ static st_reproduction check_symptom(const replayer *self)
     else
         return ST_NO_SYMPTOM;
     return back ? ST_REPRODUCED : ST_NOT_REPRODUCED;
+}
+
+/* A jump skips code that may have built or changed something which no snapshot holds, and leaves
+ * data loaders at other samples. */
+static bool fall_back(replayer *self, st_error *error)
+{
+    st_replay *result = self->result;
+    bool diverged = result->fidelity == ST_DIVERGED;
+    if ((!diverged && check_symptom(self) != ST_NOT_REPRODUCED) || !self->kind.jump ||
+        self->plan.start <= ST_WARM_UP_STEPS || self->request->options.withhold)
+        return true;
+    st_error why = {0};
+    st_error_set(&why, "The jump to step %" PRId64 " could not be verified (%s)", self->plan.start,
+                 diverged ? result->comparison.difference : "the failure did not come back");
+    st_short time = st_show_duration(self->plan.seconds);
+    if (self->plan.seconds_before > LONGEST_UNASKED_FALLBACK_SECONDS) {
+        ST_ADD(result->notes,
+               st_format("%s. Next: add --no-jump to run the loop up to there, which takes about %s.",
+                         why.text, time.text));
+        return true;
+    }
+    st_say("%s. Running the loop up to there takes about %s.", why.text, time.text);
+    st_trial jumped = self->trial;
+    self->kind.jump = false;
+    result->varying = NULL;
+    bool ran = run(self, &self->trial, self->kind, error);
+    bool changed = ran && (!diverged || result->comparison.broken);
+    if (ran && !changed) {
+        st_comparison between =
+            st_compare(log_of(self, &jumped), log_of(self, &self->trial), self->request->first);
+        changed = !st_comparison_is_exact(&between);
+    }
+    st_trial_free(&jumped);
+    if (changed)
+        ST_ADD(result->notes, st_format("%s, so the loop was run up to there.", why.text));
+    return changed ? judge(self, error) : ran;
 }
 
 static void add_once(st_strings *names, const char *name)

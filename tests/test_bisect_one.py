@@ -22,6 +22,7 @@ def where(finding):
         ("norm", 0, "non_finite", 9, "aten.div", "norm", "backward"),
         ("masked_row", 0, "non_finite", 9, "aten._softmax", "masked_row", "forward"),
         ("dormant", 0, "non_finite", 4, "aten.div", "dormant", "forward"),
+        ("python_nan", 0, "non_finite", 4, "aten.mean", "python_nan", "forward"),
         ("corrupt_sample", 0, "non_finite", 9, None, "loader", "data"),
         ("scaler log", 0, "non_finite", 9, "aten.log", "log", "forward"),
         ("scaler norms", 0, "non_finite", 9, "aten.div", "norm", "backward"),

@@ -15,6 +15,7 @@ from support import job, marked_line, record, report
         ("weight", "state", 9, "aten.mul_", "weight"),
         ("learning_rate", "state", 9, None, "learning_rate"),
         ("eval_mode", "state", 9, None, "eval_mode"),
+        ("stale_gradient", "state", 9, "aten.add_", "stale_gradient"),
         ("stale_table", "compute", 4, "aten.add", "stale_table"),
         ("argument", "compute", 9, "aten.gelu", "argument"),
         ("extra_op", "compute", 9, "aten.clamp", "extra_op"),

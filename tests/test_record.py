@@ -111,6 +111,21 @@ def test_odd_objects_and_deleted_tensors(tmp_path):
     assert_jumps_exactly(tmp_path / "run", 5)
 
 
+def test_sparse_batches_and_nan_variables_are_restored(tmp_path):
+    command = script(
+        tmp_path,
+        """
+        marks = [0.0]
+        for step, x in enumerate([torch.randn(3, 4).relu().to_sparse() for _ in range(8)]):
+            marks.append((torch.zeros(()) / 0).item() if step == 3 else marks[-1])
+            model.register_buffer("mark", torch.tensor(marks[-2]))
+            train(x)
+        """,
+    )
+    record(tmp_path / "run", command, "--snapshot-every", 1)
+    assert_jumps_exactly(tmp_path / "run", 7)
+
+
 def test_job_goes_on_when_the_trace_cannot_grow(tmp_path):
     command = job("module_level.py", "60")
     result = steptrace("record", "-o", tmp_path / "run", "--", "prlimit", "--fsize=200000", *command)
@@ -138,7 +153,11 @@ def test_hang_is_noticed_and_ended(tmp_path):
 
 
 def test_deterministic_is_set_in_the_job_and_in_its_replay(tmp_path):
-    text = "for _ in range(2):\n    train(torch.ones(4))\n    assert torch.are_deterministic_algorithms_enabled()"
+    text = """
+        for _ in range(2):
+            train(torch.ones(4))
+            assert torch.are_deterministic_algorithms_enabled()
+    """
     record(tmp_path / "run", script(tmp_path, text), "--deterministic")
     assert_jumps_exactly(tmp_path / "run", 1)
 

@@ -47,7 +47,8 @@ def test_every_class_of_state_is_restored(everything, step):
 
 @pytest.mark.parametrize(
     "withheld",
-    "weights buffers moments scheduler scaler inputs rng.torch rng.python rng.numpy rng.private variables".split(),  # noqa: SIM905
+    ["weights", "buffers", "moments", "scheduler", "scaler", "inputs", "variables"]
+    + [f"rng.{name}" for name in ("torch", "python", "numpy", "private")],
 )
 def test_withholding_state_diverges(everything, withheld):
     replay = report("replay", everything[0], "--step", 16, "--withhold", withheld, status=1)

@@ -48,7 +48,11 @@ class _TorchFinder:
     ) -> "ModuleSpec | None":
         if name != "torch":
             return None
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        others = (
+            finder
+            for finder in sys.meta_path
+            if not isinstance(finder, _TorchFinder) and hasattr(finder, "find_spec")
+        )
         spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if spec is None or spec.loader is None:
             return spec
@@ -57,7 +61,7 @@ class _TorchFinder:
         def load_and_start(module: "ModuleType") -> None:
             del loader.exec_module
             load(module)
-            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+            sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _TorchFinder)]
             _start_adapter()
 
         loader.exec_module = load_and_start  # type: ignore[method-assign]

@@ -5,6 +5,7 @@ values again, and a variable's string that stays constant, such as a token, neve
 docs/format.md lists the nodes.
 """
 
+import struct
 import weakref
 from collections import UserDict
 from collections.abc import Iterable
@@ -92,7 +93,7 @@ class Encoder:
     def encode(self, value: Any, history: History, path: str, keep: Keep, depth: int) -> Node:
         sort = _objects.sort_of(value)
         if sort is Sort.NUMBER:
-            return value if keep or history.has_varied(value, self.late) else SAME
+            return _number(value) if keep or history.has_varied(value, self.late) else SAME
         if sort is Sort.STRING:
             return value if keep is Keep.ALL or history.has_varied(value, False) else SAME
         self._budget -= 1
@@ -100,11 +101,8 @@ class Encoder:
             history.varied = True
             return SAME
         if sort is Sort.NUMPY_NUMBER:
-            return (
-                ["number", value.dtype.name, value.item()]
-                if keep or history.has_varied(value, self.late)
-                else SAME
-            )
+            is_kept = keep or history.has_varied(value, self.late)
+            return ["number", value.dtype.name, _number(value.item())] if is_kept else SAME
         if sort is Sort.TENSOR or sort is Sort.ARRAY:
             return self._tensor(value, history, path, keep)
         if keep is not Keep.ALL:
@@ -145,6 +143,13 @@ class Encoder:
             return SAME
         if is_tensor and value.grad_fn is not None and not (self.deep and keep is not Keep.ALL):
             return SAME
+        if is_tensor and value.is_sparse:
+            parts = {"indices": value._indices(), "values": value._values()}
+            nodes = [
+                self._tensor(part, history.child(name), f"{path}.{name}", keep)
+                for name, part in parts.items()
+            ]
+            return ["sparse", *nodes, list(value.shape), value.is_coalesced()]
         flags = STORE | LONG_LIVED if self.is_state else STORE | BATCH if keep is Keep.ALL else STORE
         if not self.is_state and keep is not Keep.ALL:
             size = value.numel() * value.element_size() if is_tensor else value.nbytes
@@ -179,7 +184,8 @@ class Encoder:
         tag = next(tag for tag, kind in SEQUENCES.items() if isinstance(value, kind))
         items = list(value)
         if set(map(type, items)) <= NUMBERS:
-            return [tag, items] if keep or history.has_varied((tag, hash(tuple(items))), self.late) else SAME
+            is_kept = keep or history.has_varied((tag, hash(tuple(items))), self.late)
+            return [tag, list(map(_number, items))] if is_kept else SAME
         if self._is_too_long(items, keep) or tag == "set":
             return SAME
         varied = history.has_varied((tag, len(items)), self.late)
@@ -198,6 +204,11 @@ class Encoder:
         if keep or varied or any(node is not SAME for node in nodes):
             return ["dict", list(zip(keys, nodes, strict=True))]
         return SAME
+
+
+def _number(value: Any) -> Node:
+    """JSON's NaN has no sign or payload, and both reach the results."""
+    return value if value == value else ["nan", struct.pack("<d", value).hex()]
 
 
 def _follow(value: Any, history: History, size: int, deep: bool) -> tuple[bool, bool]:

@@ -20,6 +20,7 @@ from ._sites import Site
 
 Bound = list[tuple[Argument, Any]]
 _ENGINE = torch.autograd.graph._engine_run_backward.__code__
+_next_node_number = torch._C._autograd._get_sequence_nr
 
 
 class _Pending:
@@ -46,7 +47,7 @@ class Events(TorchDispatchMode):
         self._replaying = replaying
         self._scratch: set[int] = set()
         self._forward_sites: dict[int, Site] = {}
-        self._last_node = torch.autograd._get_sequence_nr() - 1
+        self._last_node = _next_node_number() - 1
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -100,7 +101,7 @@ class Events(TorchDispatchMode):
                 break
         site = self._forward_sites.get(node._sequence_nr()) if node is not None and user is None else None
         site = site or _sites.site_of(user or sys._getframe())._replace(module=module or "")
-        newest = torch.autograd._get_sequence_nr() - 1
+        newest = _next_node_number() - 1
         if node is None or torch.is_grad_enabled() or user is not None:
             for number in range(max(self._last_node + 1, newest - 16), newest + 1):
                 self._forward_sites[number] = site
@@ -109,7 +110,7 @@ class Events(TorchDispatchMode):
 
     @guarded
     def _note_view(self) -> None:
-        if torch.autograd._get_sequence_nr() - 1 != self._last_node:
+        if _next_node_number() - 1 != self._last_node:
             self._site()
 
     def _add(self, entry: Entry, label: bytes, role: Role, value: Any) -> None:
@@ -154,14 +155,12 @@ class Events(TorchDispatchMode):
 
     def _fill(self, fresh: torch.Tensor) -> bool:
         """Leftovers in fresh memory would make equal replays differ. False if they stay."""
-        if (
-            torch.are_deterministic_algorithms_enabled()
-            and torch.utils.deterministic.fill_uninitialized_memory
-        ):  # type: ignore[attr-defined]
+        fills = torch._C._get_deterministic_fill_uninitialized_memory()
+        if fills and torch.are_deterministic_algorithms_enabled():
             return True
         if self._replaying and _memory.local_part(fresh) is fresh:
             with contextlib.suppress(RuntimeError):
-                fresh.untyped_storage().fill_(0)
+                fresh.untyped_storage().fill_(0)  # type: ignore[attr-defined]
                 return True
         return False
 
@@ -186,7 +185,7 @@ def _generator_of(bound: Bound) -> Any:
         return named["generator"]
     devices = (tensor.device for value in named.values() for _, tensor in _operators.tensors_in(value))
     device = named.get("device") or next(devices, torch.device("cpu"))
-    if device.type == "cuda" and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if device.type == "cuda" and torch.cuda.is_initialized():
         return torch.cuda.default_generators[
             torch.cuda.current_device() if device.index is None else device.index
         ]

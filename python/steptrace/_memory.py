@@ -91,7 +91,7 @@ def _span(tensor: torch.Tensor) -> torch.Tensor:
     size = tensor.element_size()
     length = extent(tensor.shape, tensor.stride()) * size
     span = torch.empty(0, dtype=torch.uint8, device=tensor.device)
-    return span.set_(tensor.untyped_storage(), int(tensor.storage_offset()) * size, (length,))
+    return span.set_(tensor.untyped_storage(), int(tensor.storage_offset()) * size, (length,), (1,))
 
 
 def of_tensor(whole: torch.Tensor) -> Memory | None:

@@ -1,6 +1,7 @@
 """Bringing live Python values to what a recorded tree says. It undoes _encode."""
 
 import copy
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -49,10 +50,14 @@ class Merger:
             return self._sequence(live, SEQUENCES[tag], node[1], in_batch)
         if tag == "dict":
             return self._mapping(live, node[1], in_batch)
+        if tag == "sparse":
+            return self._sparse(live, node)
+        if tag == "nan":
+            return struct.unpack("<d", bytes.fromhex(node[1]))[0]
         if tag == "number":
             import numpy
 
-            return numpy.dtype(node[1]).type(node[2])
+            return numpy.dtype(node[1]).type(self.merge(MISSING, node[2], in_batch))
         if tag == "generator" and _objects.sort_of(live) is not Sort.GENERATOR:
             return _randomness.make(node[1])
         return live
@@ -98,6 +103,14 @@ class Merger:
         for key, item in items.items():
             target[key] = item
         return target
+
+    def _sparse(self, live: Any, node: Node) -> Any:
+        is_sparse = isinstance(live, torch.Tensor) and live.is_sparse
+        olds = (live._indices(), live._values()) if is_sparse else (MISSING, MISSING)
+        indices, values = (self.merge(old, part, False) for old, part in zip(olds, node[1:3], strict=True))
+        if indices is MISSING or values is MISSING or (indices is olds[0] and values is olds[1]):
+            return live
+        return torch.sparse_coo_tensor(indices, values, node[3], is_coalesced=node[4], check_invariants=False)
 
     def _tensor(self, live: Any, node: Node) -> Any:
         recorded, name = self._recorded, node[1]

@@ -21,7 +21,7 @@ try:
 except ImportError:
     _NUMPY_GENERATORS, _GLOBALS = (), {}
 
-_GLOBALS |= {"torch": torch.default_generator, "python": random._inst}  # type: ignore[attr-defined]
+_GLOBALS |= {"torch": torch.default_generator, "python": random._inst}
 _PYTHON_STATE = struct.Struct("625I?d")
 _FIRST_NUMBER = 1 << 62  # generators are numbered apart from storages
 
@@ -102,7 +102,7 @@ class Randomness:
         self._private = found if complete else self._private | found
 
     def generators(self) -> dict[str, Any]:
-        devices = torch.cuda.default_generators if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
+        devices = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
         named = _GLOBALS | {f"torch.cuda:{index}": each for index, each in enumerate(devices)}
         shared = set(map(identity, named.values()))
         return named | {name: each for name, each in self._private.items() if identity(each) not in shared}

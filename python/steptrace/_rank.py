@@ -144,6 +144,10 @@ class Rank:
         if loop is not None:
             if self._boundaries.has_stepped():
                 self._end_step()
+            # A compiled function puts the dispatch keys back as it returns, which mutes a mode that
+            # was installed inside it.
+            if self.events is not None and self.events.lift():
+                self.events.install()
             is_boundary = loop is self._boundaries.boundary
             with self._restoring():
                 if is_boundary:

@@ -25,7 +25,7 @@ def _settings() -> Iterator[tuple[str, object]]:
     yield "threads", torch.get_num_threads()
     yield "deterministic algorithms", torch.are_deterministic_algorithms_enabled()
     yield "cudnn.benchmark", torch.backends.cudnn.benchmark
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if torch.cuda.is_initialized():
         yield "gpu", torch.cuda.get_device_name()
 
 

@@ -16,6 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 faults = set(sys.argv[1:])
+averages = [0.0]
 TOKENS, LENGTH, WIDTH, BATCH, STEPS, WHEN = 50, 6, 16, 4, 20, 9
 
 
@@ -95,6 +96,8 @@ def after_update(step, model, optimizer, history):
         random.random()  # python_draw
     if planted("dormant", step + 6):
         history[0] = history[1] / history[2]  # dormant
+    if planted("python_nan", step + 6):
+        averages.append(torch.ones(0).mean().item())  # python_nan
     if planted("stale_table", step + 6):
         history[0] = history[0] + 0.25  # stale_table
     if planted("raise", step + 1):
@@ -128,13 +131,14 @@ def main():
         if planted("norm", step) or (step >= WHEN and "norms" in faults):
             loss = loss + (logits - logits.detach()).square().sum().sqrt()  # norm
         if step >= WHEN:
-            loss = loss * (1 + history[0])
-        scaler.scale(loss).backward()
+            loss = loss * (1 + history[0]) * (1 + averages[-1])
+        scaler.scale(loss).backward()  # stale_gradient
         scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         scaler.step(optimizer)
         scaler.update()
-        optimizer.zero_grad()
+        if not planted("stale_gradient", step + 1):
+            optimizer.zero_grad()
         print(loss.item().hex())
         after_update(step, model, optimizer, history)
 
