@@ -37,10 +37,12 @@ def take_turns(commands: dict[str, list[str]], steps: int) -> tuple[Times, dict[
                 channels[name] = stack.enter_context(ours.makefile("rwb", buffering=0))
             channels[name].readline()
         for step in range(steps):
-            for name in sorted(commands, reverse=step % 2 == 1):
+            for name in sorted(channels, reverse=step % 2 == 1):
                 channels[name].write(b"\n")
-                if line := channels[name].readline():  # a replay ends within its last step
+                if line := channels[name].readline():
                     times[name].append(float(line))
+                else:  # it has run its steps; a replay ends within its last
+                    channels.pop(name).close()
         for channel in channels.values():
             channel.close()
         outputs = {name: process.communicate()[0] for name, process in processes.items()}
@@ -71,9 +73,9 @@ def measure_steps(model: str, steps: int, replayed: int, trace: str) -> None:
     print(f"  snapshots: {len(shown['snapshots'])}, the last of step {shown['snapshots'][-1]}")
     job = [*JOB, model, str(replayed)]
     replay = [STEPTRACE, "replay", trace, "--from", "0", "--step", str(replayed - 1), "--json"]
-    times, outputs = take_turns(
-        {"plain": job, "hashed replay": replay, "DebugMode with hashes": [*job, "--debug-mode"]}, replayed
-    )
+    peer = [*JOB, model, str(max(WARM_UP + 2, replayed // 4)), "--debug-mode"]  # it is slow
+    variants = {"plain": job, "hashed replay": replay, "DebugMode with hashes": peer}
+    times, outputs = take_turns(variants, replayed)
     print_ratios(times)
     print(f"  the replay was {json.loads(outputs['hashed replay'])['fidelity']}", flush=True)
 
@@ -107,7 +109,7 @@ def main() -> None:
             elif part == "small":
                 measure_steps(part, 2000, 200, directory)
             else:
-                measure_steps(part, args.steps, min(args.steps, 9), directory)
+                measure_steps(part, args.steps, min(args.steps, 10), directory)
 
 
 if __name__ == "__main__":

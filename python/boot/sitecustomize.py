@@ -43,17 +43,19 @@ def _run_module(spec: "ModuleSpec | None") -> None:
 class _TorchFinder:
     """Leaves finding torch to the other finders, and starts the adapter after it has loaded."""
 
+    searching = False
+
     def find_spec(
         self, name: str, path: "list[str] | None" = None, target: object = None
     ) -> "ModuleSpec | None":
-        if name != "torch":
+        if name != "torch" or self.searching:
             return None
-        others = (
-            finder
-            for finder in sys.meta_path
-            if not isinstance(finder, _TorchFinder) and hasattr(finder, "find_spec")
-        )
-        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        self.searching = True  # other finders may delegate as this one does
+        try:
+            others = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        finally:
+            self.searching = False
         if spec is None or spec.loader is None:
             return spec
         loader, load = spec.loader, spec.loader.exec_module

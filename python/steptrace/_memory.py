@@ -1,13 +1,13 @@
 """Where the bytes of a tensor, an array or a string are, in the terms that the library takes."""
 
 import ctypes
+import itertools
 import struct
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.parameter import is_lazy
 
 from . import _native
@@ -35,20 +35,15 @@ class Storages:
 
     def __init__(self) -> None:
         self.active = False
-        # A weak reference frees the data but keeps the address of its description from being reused.
-        self._numbers: dict[int, tuple[int, object]] = {}
-        self._count = 0
+        self._numbers = itertools.count(1)
 
     def number(self, storage: Any) -> int:
-        known = self._numbers.get(storage._cdata)
-        if known is None:
-            self._count += 1
-            known = self._numbers[storage._cdata] = (self._count, StorageWeakRef(storage))
-        return known[0]
-
-    def forget(self) -> None:
-        self.active = False
-        self._numbers.clear()
+        """Kept on the storage's Python object, which lives exactly as long as the allocation. Addresses
+        are reused, and weak references that outlive large tensors fragment the heap."""
+        number: int | None = vars(storage).get("_steptrace_number")
+        if number is None:
+            number = storage._steptrace_number = next(self._numbers)
+        return number
 
 
 storages = Storages()

@@ -102,7 +102,7 @@ class Rank:
             self.events.muted = True
             self.events = None
             self.lines.watch_user_code(None)
-            _memory.storages.forget()
+            _memory.storages.active = False
         if not wishes and self.thread is not None:
             self.stop()
 

@@ -22,7 +22,7 @@ def _is_launcher() -> bool:
 
 def start() -> None:
     mode = _native.mode()
-    if mode == _native.OFF or _is_launcher():
+    if mode == _native.OFF or steptrace._current is not None or _is_launcher():
         return
     if os.environ.get("STEPTRACE_DETERMINISTIC") == "1":
         _settings.make_deterministic()
