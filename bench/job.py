@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import os
-import time
 from collections.abc import Callable, Iterator
 
 import torch
@@ -43,18 +42,10 @@ def debug_mode() -> Iterator[None]:
         yield
 
 
-class Turns:
-    """A step's time runs from one turn to the next, so it includes all that happens between steps."""
-
-    def __init__(self, channel: str | None) -> None:
-        self.channel = None if channel is None else int(channel)
-        self.began = time.perf_counter()
-
-    def wait(self) -> None:
-        if self.channel is not None:
-            os.write(self.channel, f"{time.perf_counter() - self.began}\n".encode())
-            os.read(self.channel, 1)
-        self.began = time.perf_counter()
+def wait_for_turn() -> None:
+    if channel := os.environ.get("BENCH_CHANNEL"):
+        os.write(int(channel), b"\n")
+        os.read(int(channel), 1)
 
 
 def main() -> None:
@@ -67,14 +58,13 @@ def main() -> None:
     torch.manual_seed(0)
     model, loss = distilgpt2() if args.model == "distilgpt2" else small()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
-    turns = Turns(os.environ.get("BENCH_CHANNEL"))
     for _ in range(args.steps):
-        turns.wait()
+        wait_for_turn()
         with debug_mode() if args.debug_mode else contextlib.nullcontext():
             loss().backward()
             optimizer.step()
             optimizer.zero_grad()
-    turns.wait()
+    wait_for_turn()
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ Times = dict[str, list[float]]
 
 
 def take_turns(commands: dict[str, list[str]], steps: int) -> tuple[Times, dict[str, str]]:
-    """Each variant's step times and standard output."""
+    """Each variant's standard output, and its times from one turn to the next."""
     times: Times = {name: [] for name in commands}
     with contextlib.ExitStack() as stack:
         processes, channels = {}, {}
@@ -38,9 +38,10 @@ def take_turns(commands: dict[str, list[str]], steps: int) -> tuple[Times, dict[
             channels[name].readline()
         for step in range(steps):
             for name in sorted(channels, reverse=step % 2 == 1):
+                began = time.perf_counter()
                 channels[name].write(b"\n")
-                if line := channels[name].readline():
-                    times[name].append(float(line))
+                if channels[name].readline():
+                    times[name].append(time.perf_counter() - began)
                 else:  # it has run its steps; a replay ends within its last
                     channels.pop(name).close()
         for channel in channels.values():

@@ -149,8 +149,8 @@ st_finding st_describe_origin(const st_divergence *divergence, st_origin origin,
                     divergence->sides[!origin.side].flow.log,
                     st_flow_name(flow, origin.value, false),
                     point};
-    if (!self.name && st_entry_is_point(origin.entry))
-        self.name = origin.value;
+    if (!self.name && origin.value->role != STEPTRACE_READ && origin.value->role != STEPTRACE_WRITE)
+        self.name = origin.value; /* a point's own value */
     char *how = compare(&self);
     st_entry place = place_of(&self);
     st_finding finding =

@@ -297,7 +297,8 @@ bool st_bisect_one(st_verdict *verdict, st_trace *trace, const st_replay_options
     for (size_t i = 0; i < outcome.notes.count; i++)
         st_verdict_note(verdict, st_format("%s", outcome.notes.items[i]));
     if (done && !settle(verdict, trace, &outcome)) {
-        search self = {verdict, trace, outcome.first, .window = {trace, {.options = *options}}};
+        search self = {verdict, trace, outcome.first,
+                       .window = {.trace = trace, .request.options = *options}};
         if (outcome.first->gap && strcmp(verdict->symptom.kind, "exit") == 0)
             verdict->symptom.kind = "non_finite"; /* the exit lies in the gap */
         done = diagnose(&self, error);

@@ -43,7 +43,7 @@ st_guard st_session_lock(void);
 void st_session_unlock(const st_guard *guard);
 
 /* Holds the lock and keeps errno until the end of the enclosing block. */
-#define ST_LOCKED st_guard guard __attribute__((cleanup(st_session_unlock))) = st_session_lock()
+#define ST_LOCKED st_guard guard __attribute__((cleanup(st_session_unlock), unused)) = st_session_lock()
 
 /* The rest need the lock. Each warning is printed once. */
 enum st_warning {
