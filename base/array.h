@@ -11,7 +11,7 @@
         size_t count, capacity; \
     }
 
-#define ST_COUNT(array) (sizeof(array) / sizeof *(array))
+#define ST_COUNT(array) (sizeof(array) / sizeof(__typeof__(*(array))))
 
 bool st_array_grow(void *items, size_t *capacity, size_t needed, size_t item_size);
 

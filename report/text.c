@@ -65,8 +65,7 @@ static void print_fidelity(st_fidelity fidelity, const char *varying)
 {
     static const char *const sentences[] = {
         "The replay matched the recording bit for bit.",
-        "The replay started from the recorded state and inputs; its results differ as much as two replays "
-        "do.",
+        "The replay started as recorded, and its results differ as much as two replays do.",
         "The replay rolled forward through steps that vary; it differs as much as two replays do.",
         "The replay diverged from the recording.",
     };
