@@ -223,6 +223,16 @@ static void follow(tracer *self, lead from)
     offer(self, origin);
 }
 
+/* A failure holds no values, but the operator that raised, or a test just before it, read some. */
+static void follow_failure(tracer *self, const st_entry *failure)
+{
+    const st_entry *last = failure;
+    while (last > log_of(self->divergence, ST_BAD)->entries.items && last->kind != STEPTRACE_OPERATOR)
+        last--;
+    if (!(last->flags & STEPTRACE_FAILED) || !follow_reads(self, ST_BAD, last, NULL))
+        follow_host_read(self, ST_BAD, failure);
+}
+
 st_origin st_divergence_trace(st_divergence *divergence, const st_entry *point, uint16_t role,
                               const char *name)
 {
@@ -240,6 +250,8 @@ st_origin st_divergence_trace(st_divergence *divergence, const st_entry *point, 
         if ((other || name) && differs(divergence, ST_BAD, value, other))
             ST_ADD(self.leads, ((lead){ST_BAD, value, other}));
     }
+    if (point->kind == STEPTRACE_FAILURE)
+        follow_failure(&self, point);
     while (self.leads.count)
         follow(&self, self.leads.items[--self.leads.count]);
     free(self.leads.items);

@@ -224,32 +224,55 @@ static bool explain(search *self, st_error *error)
     return true;
 }
 
+/* A wrong result may end the job before any record shows it. One run alone cannot tell it from a right one.
+ */
+static bool look_behind_failure(search *self, st_error *error)
+{
+    st_verdict *verdict = self->verdict;
+    int64_t step = verdict->symptom.step;
+    st_trace *good = self->windows[ST_GOOD].trace;
+    st_log records = {0};
+    bool done = st_read_steps(good, good->ranks.items, step, step, &records, error);
+    bool is_comparable = st_find_entry(&records, step, STEPTRACE_UPDATE) != NULL;
+    st_log_free(&records);
+    if (!done || !is_comparable || !(done = show(self, step, error)))
+        return done;
+    const st_entry *failure = st_find_entry(&self->windows[ST_BAD].replay.log, step, STEPTRACE_FAILURE);
+    if (!failure || verdict->fidelity != ST_EXACT)
+        return true;
+    st_origin origin = st_divergence_trace(&self->divergence, failure, 0, NULL);
+    if (origin.kind == ST_ORIGIN_COMPUTED)
+        st_verdict_insert(verdict, 0, st_describe_origin(&self->divergence, origin, failure));
+    return true;
+}
+
 bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_replay_options *options,
                    st_error *error)
 {
     st_difference difference = {0};
     bool bad_failed;
+    st_request request = {.options = *options, .host_events = true};
+    search self = {verdict, &difference,
+                   .windows = {{.trace = good, .request = request}, {.trace = bad, .request = request}}};
     bool done = st_diff(verdict, &difference, good, bad, &bad_failed, error);
     if (done && !difference.count && bad_failed) {
         st_verdict_free(verdict);
         *verdict = (st_verdict){0};
-        st_verdict_note(
-            verdict,
-            st_format("The runs agree for as long as both go on, so the bad one was examined alone."));
+        st_verdict_note(verdict, st_format("The runs' records agree for as long as both go on."));
         done = st_bisect_one(verdict, bad, options, error);
+        if (done && verdict->conclusion == ST_FOUND && good->ranks.count &&
+            strcmp(verdict->symptom.kind, "exception") == 0)
+            done = look_behind_failure(&self, error);
     } else if (done && difference.count && bad->ranks.count > 1) {
         st_verdict_give_up(verdict, st_format("this version finds causes in jobs of one rank only"));
     } else if (done && difference.count) {
-        st_request request = {.options = *options, .host_events = true};
-        search self = {verdict, &difference,
-                       .windows = {{.trace = good, .request = request}, {.trace = bad, .request = request}}};
         done = explain(&self, error);
-        if (done)
-            st_suggest_replay(verdict, bad, verdict->findings.items[0].step);
-        st_divergence_free(&self.divergence);
-        st_replay_free(&self.windows[ST_GOOD].replay);
-        st_replay_free(&self.windows[ST_BAD].replay);
     }
+    if (done && verdict->findings.count)
+        st_suggest_replay(verdict, bad, verdict->findings.items[0].step);
+    st_divergence_free(&self.divergence);
+    st_replay_free(&self.windows[ST_GOOD].replay);
+    st_replay_free(&self.windows[ST_BAD].replay);
     st_difference_free(&difference);
     return done;
 }

@@ -61,7 +61,7 @@ class _TorchFinder:
         loader, load = spec.loader, spec.loader.exec_module
 
         def load_and_start(module: "ModuleType") -> None:
-            del loader.exec_module
+            vars(loader).pop("exec_module", None)  # another installation of this file may have too
             load(module)
             sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _TorchFinder)]
             _start_adapter()
