@@ -89,6 +89,8 @@ static bool search(const st_log *log, const st_value *value, index_range range, 
         st_tensor_coordinates(&tensor, i, coordinates);
         *place = st_show_list(coordinates, tensor.dimensions);
         *number = element >= 0x1p63 ? INT64_MAX : (int64_t)element;
+        if (format == ST_I64) /* a double rounds the large ones */
+            memcpy(number, bytes + i * value->item_size, sizeof *number);
     }
     free(bytes);
     return found;
