@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define XXH_INLINE_ALL
+#define XXH_PREFETCH_DIST 1024
 #include <xxhash.h>
 
 #ifndef ST_LEAF_NAME
@@ -18,23 +19,23 @@ enum {
 
 typedef struct {
     double squares[LANES];
-    int32_t top; /* the largest magnitude's bits, which order as the numbers do */
+    int32_t tops[LANES]; /* the largest magnitudes' bits, which order as the numbers do */
 } float_sums;
 
-static inline void add_floats(float_sums *restrict sums, const char *restrict bytes, size_t count)
+/* This pass reads from the cache, so it also fetches `ahead`, the leaf that the hash needs next. */
+static inline void add_floats(float_sums *restrict sums, const char *restrict bytes, size_t count,
+                              const char *ahead)
 {
-    int32_t top = sums->top;
-    for (size_t i = 0; i < count; i++) {
-        int32_t bits;
-        memcpy(&bits, bytes + 4 * i, 4);
-        bits &= INT32_MAX;
-        top = bits > top ? bits : top;
-    }
-    sums->top = top;
     for (size_t i = 0; i < count; i += LANES) {
+        __builtin_prefetch(ahead + 4 * i, 0, 2);
+        __builtin_prefetch(ahead + 4 * i + 64, 0, 2);
         for (size_t lane = 0; lane < LANES; lane++) {
             float value;
+            int32_t bits;
             memcpy(&value, bytes + 4 * (i + lane), 4);
+            memcpy(&bits, bytes + 4 * (i + lane), 4);
+            bits &= INT32_MAX;
+            sums->tops[lane] = bits > sums->tops[lane] ? bits : sums->tops[lane];
             sums->squares[lane] += (double)value * value;
         }
     }
@@ -60,26 +61,29 @@ static inline void add_halves(float_sums *sums, const char *bytes, size_t size, 
         memcpy(halves, bytes + start, sizeof halves);
         for (size_t i = 0; i < ST_LEAF_BLOCK / 2; i++)
             wide[i] = brain ? (uint32_t)halves[i] << 16 : half_magnitude(halves[i]);
-        add_floats(sums, (const char *)wide, ST_LEAF_BLOCK / 2);
+        add_floats(sums, (const char *)wide, ST_LEAF_BLOCK / 2, bytes + ST_LEAF_SIZE + start);
     }
 }
 
 /* False if the format has no vector path or a number is not finite. */
 static bool measure_quickly(const char *bytes, size_t size, st_number number, st_leaf *leaf)
 {
-    float_sums sums = {.top = 0};
+    float_sums sums = {.tops = {0}};
     if (number == ST_F32)
-        add_floats(&sums, bytes, size / 4);
+        add_floats(&sums, bytes, size / 4, bytes + ST_LEAF_SIZE);
     else if (number == ST_BF16)
         add_halves(&sums, bytes, size, true);
     else if (number == ST_F16)
         add_halves(&sums, bytes, size, false);
     else
         return false;
-    if (sums.top >= INFINITY_BITS)
+    int32_t top = 0;
+    for (size_t lane = 0; lane < LANES; lane++)
+        top = sums.tops[lane] > top ? sums.tops[lane] : top;
+    if (top >= INFINITY_BITS)
         return false;
     float peak;
-    memcpy(&peak, &sums.top, 4);
+    memcpy(&peak, &top, 4);
     leaf->peak = peak;
     for (size_t lane = 0; lane < LANES; lane++)
         leaf->squares += sums.squares[lane];

@@ -31,10 +31,13 @@ typedef struct {
 
 static bool show(search *self, int64_t last, int64_t depth, st_error *error)
 {
-    st_taint_free(&self->taint);
-    st_history_free(&self->history);
+    int64_t trials = self->verdict->trials;
     if (!st_window_show(&self->window, last, depth, self->verdict, error))
         return false;
+    if (self->verdict->trials == trials) /* the window has not moved */
+        return true;
+    st_taint_free(&self->taint);
+    st_history_free(&self->history);
     int64_t first = self->window.request.first;
     st_cursor cursor;
     st_cursor_open(&cursor, self->trace, &self->trace->ranks.items[0], 0);

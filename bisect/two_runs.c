@@ -76,9 +76,7 @@ static bool settle(search *self)
     const st_replay *varies = &self->windows[self->windows[ST_BAD].replay.varying ? ST_BAD : ST_GOOD].replay;
     if (!varies->varying)
         return false;
-    st_finding finding = st_finding_at("nondeterministic", &varies->log, varies->varying,
-                                       st_format("gives different results in two replays of one step"));
-    st_verdict_insert(verdict, 0, finding);
+    st_verdict_insert(verdict, 0, st_finding_of_varying(varies));
     if (st_within_spread(self->difference->distance, varies->spread))
         st_verdict_note(
             verdict,

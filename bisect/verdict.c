@@ -81,6 +81,14 @@ st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *en
     return finding;
 }
 
+st_finding st_finding_of_varying(const st_replay *replay)
+{
+    st_finding finding = st_finding_at("nondeterministic", &replay->varying_log, replay->varying,
+                                       st_format("gives different results in two replays of one step"));
+    finding.rank = replay->rank;
+    return finding;
+}
+
 void st_finding_free(st_finding *finding)
 {
     free(finding->op);

@@ -53,6 +53,7 @@ void st_symptom_free(st_symptom *symptom);
 /* A finding at an entry, which names an operator only if the entry is one. It takes `summary` over. */
 st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *entry, char *summary);
 st_finding st_finding_in_step(const char *kind, int64_t step, char *summary);
+st_finding st_finding_of_varying(const st_replay *replay);
 void st_finding_free(st_finding *finding);
 
 /* Both take their argument over. A note that is already there is dropped. */

@@ -5,6 +5,7 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,8 +41,10 @@ static bool lists(const char *list, const char *name)
 
 const char *st_withhold_check(const char *list)
 {
-    static const char known[] = "weights,buffers,moments,scheduler,scaler,rng,rng.torch,rng.cuda,rng.python,"
-                                "rng.numpy,rng.private,inputs,variables";
+    static char known[256];
+    for (size_t i = 0; i < ST_COUNT(classes); i++)
+        if (!lists(known, classes[i].name))
+            sprintf(known + strlen(known), "%s%s", i ? "," : "", classes[i].name);
     char *copy = st_format("%s", list);
     bool valid = true;
     for (char *rest = copy, *name; (name = strsep(&rest, ","));)

@@ -22,6 +22,7 @@ static const double rounding_limit = 1e-3;
 
 enum {
     LONGEST_UNASKED_FALLBACK_SECONDS = 900,
+    STEPS_BEFORE_VARYING = 2,
     MOST_RESYNCED = 20
 };
 
@@ -78,6 +79,32 @@ static void choose_focus(replayer *self)
     }
 }
 
+static void note_varying(st_replay *result, st_log *log, const st_log *other)
+{
+    st_log_free(&result->varying_log);
+    result->varying_log = *log;
+    *log = (st_log){0};
+    result->varying = st_find_varying_event(&result->varying_log, other);
+}
+
+/* Once the weights vary, every event does, so the step to look at is the first that varied. */
+static bool look_where_it_began(replayer *self, int64_t step, st_error *error)
+{
+    st_request request = *self->request;
+    request.first =
+        step - STEPS_BEFORE_VARYING > self->plan.start ? step - STEPS_BEFORE_VARYING : self->plan.start;
+    request.last = step;
+    st_trial trials[2] = {0};
+    bool ran = true;
+    for (size_t i = 0; ran && i < ST_COUNT(trials); i++, self->result->trials++)
+        ran = st_trial_run(&trials[i], &self->plan, &request, self->kind, error);
+    if (ran)
+        note_varying(self->result, &trials[0].ranks.items[self->focus].log, log_of(self, &trials[1]));
+    st_trial_free(&trials[0]);
+    st_trial_free(&trials[1]);
+    return ran;
+}
+
 /* Sets `varies` if another replay gives other results than the first. */
 static bool measure_spread(replayer *self, bool *varies, st_error *error)
 {
@@ -90,7 +117,9 @@ static bool measure_spread(replayer *self, bool *varies, st_error *error)
         *varies = between.start_differs || between.results_differ;
         result->spread = fmax(result->spread, between.distance);
         if (*varies && !result->varying)
-            result->varying = st_find_varying_event(log_of(self, &self->trial), log_of(self, &again));
+            note_varying(result, &again.ranks.items[self->focus].log, log_of(self, &self->trial));
+        if (*varies && !result->varying && between.step < self->request->first)
+            ran = look_where_it_began(self, between.step, error);
     }
     st_trial_free(&again);
     return ran;
@@ -307,6 +336,7 @@ bool st_replay_run(st_replay *replay, st_trace *trace, const st_request *request
 void st_replay_free(st_replay *replay)
 {
     st_log_free(&replay->log);
+    st_log_free(&replay->varying_log);
     st_strings_free(&replay->notes);
     st_strings_free(&replay->resynced);
     *replay = (st_replay){0};

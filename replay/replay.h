@@ -27,7 +27,8 @@ typedef struct {
     st_reproduction symptom; /* an exception, an exit or a non-finite number that the recorded steps hold */
     st_comparison comparison;
     double spread;           /* the distance between two replays */
-    const st_entry *varying; /* in `log`: the event that differs between replays, or NULL */
+    const st_entry *varying; /* in `varying_log`: the event that differs between replays, or NULL */
+    st_log varying_log;
     int64_t start, steps_run, events, trials;
     st_strings notes;
     st_strings resynced; /* values that the job did not compute again as recorded, and was given */

@@ -13,12 +13,13 @@ static bool value_varies(const st_log *a, const st_entry *entry, const st_value 
     return other && !st_value_same(a, value, b, other);
 }
 
-static bool event_varies(const st_log *a, const st_entry *entry, const st_log *b, const st_entry *twin)
+static bool event_varies(const st_log *a, const st_entry *entry, uint16_t role, const st_log *b,
+                         const st_entry *twin)
 {
     if (!twin || strcmp(st_log_text(a, entry->name), st_log_text(b, twin->name)) != 0)
-        return true;
+        return role == STEPTRACE_WRITE;
     ST_EACH_VALUE (value, a, entry)
-        if (value->role == STEPTRACE_WRITE && value_varies(a, entry, value, b, twin))
+        if (value->role == role && value_varies(a, entry, value, b, twin))
             return true;
     return false;
 }
@@ -56,13 +57,15 @@ const st_entry *st_find_varying_event(const st_log *a, const st_log *b)
         if (entry->kind != STEPTRACE_OPERATOR)
             continue;
         const st_entry *twin = next_operator(b, &other);
-        if (!event_varies(a, entry, b, twin))
+        if (!event_varies(a, entry, STEPTRACE_WRITE, b, twin))
             continue;
         size_t origin = inherited_origin(&origins, a, entry, b, twin);
-        first = first == ST_NONE ? at : first;
+        if (origin == ST_NONE && !event_varies(a, entry, STEPTRACE_READ, b, twin))
+            origin = at;
+        first = origin < first ? origin : first;
         ST_EACH_VALUE (value, a, entry)
             if (value->role == STEPTRACE_WRITE)
-                st_need(st_map_set(&origins, value->storage, origin == ST_NONE ? at : origin));
+                st_need(st_map_set(&origins, value->storage, origin));
     }
     st_map_free(&origins);
     found = found == ST_NONE ? first : found;

@@ -4,8 +4,9 @@
 
 #include "base/log.h"
 
-/* The first event of `a` that varies and that the first varying result comes from, so that noise
- * which leads nowhere, as in logging, is passed over. Failing that, the first that varies, or NULL. */
+/* An event of `a` that gives other results from equal inputs: the one that the first varying result
+ * comes from, so that noise which leads nowhere, as in logging, is passed over. Failing that, the
+ * first such event, or NULL. */
 const st_entry *st_find_varying_event(const st_log *a, const st_log *b);
 
 #endif

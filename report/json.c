@@ -114,9 +114,7 @@ static void print_replay(int64_t step, const st_replay *replay)
 {
     json_object *varying = NULL;
     if (replay->varying) {
-        char *summary = st_format("gives different results in two replays of one step");
-        st_finding found = st_finding_at("nondeterministic", &replay->log, replay->varying, summary);
-        found.rank = replay->rank;
+        st_finding found = st_finding_of_varying(replay);
         varying = finding(&found);
         st_finding_free(&found);
     }

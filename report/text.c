@@ -78,7 +78,7 @@ static void print_replay(int64_t step, const st_replay *replay)
 {
     printf("Step %" PRId64 ": %s. %" PRId64 " events hashed, %" PRId64 " steps run.\n", step,
            st_fidelity_name(replay->fidelity), replay->events, replay->steps_run);
-    char *varying = replay->varying ? st_describe_event(&replay->log, replay->varying) : NULL;
+    char *varying = replay->varying ? st_describe_event(&replay->varying_log, replay->varying) : NULL;
     print_fidelity(replay->fidelity, varying);
     free(varying);
     if (replay->fidelity == ST_DIVERGED)

@@ -1,7 +1,5 @@
 #include "store/cursor.h"
 
-#include <inttypes.h>
-
 void st_cursor_open(st_cursor *cursor, st_trace *trace, const st_rank *rank, int64_t first_step)
 {
     *cursor = (st_cursor){.trace = trace, .rank = rank, .first_step = first_step};
@@ -18,13 +16,8 @@ void st_cursor_close(st_cursor *cursor)
 
 static bool follows_on(const st_cursor *cursor, st_error *error)
 {
-    const st_segment *segment = &cursor->rank->segments.items[cursor->next_segment];
-    if (segment->sequence == (cursor->next_segment ? segment[-1].sequence + 1 : 0) ||
-        segment->first_step <= cursor->first_step)
-        return true;
-    return st_fail_damaged(error,
-                           "%s is damaged: rank %" PRId64 "'s records before step %" PRId64 " are missing",
-                           cursor->trace->store.shown, cursor->rank->number, segment->first_step);
+    return cursor->rank->segments.items[cursor->next_segment].first_step <= cursor->first_step ||
+           st_segment_follows_on(&cursor->trace->store, cursor->rank, cursor->next_segment, error);
 }
 
 static const st_entry *peek(st_cursor *cursor, st_error *error)

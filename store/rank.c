@@ -160,3 +160,12 @@ bool st_segment_finish(st_store *store, const st_rank *rank, st_segment segment,
         unlink(spool);
     return finished;
 }
+
+bool st_segment_follows_on(const st_store *store, const st_rank *rank, size_t index, st_error *error)
+{
+    const st_segment *segment = &rank->segments.items[index];
+    return segment->sequence == (index ? segment[-1].sequence + 1 : 0) ||
+           st_fail_damaged(error,
+                           "%s is damaged: rank %" PRId64 "'s records before step %" PRId64 " are missing",
+                           store->shown, rank->number, segment->first_step);
+}

@@ -6,7 +6,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -232,30 +231,22 @@ int64_t st_trace_figure(const st_log *log, const char *name, int64_t missing)
                             missing);
 }
 
-static void find_missing_segments(const st_trace *trace, const st_rank *rank, st_strings *problems)
-{
-    for (size_t i = 0; i < rank->segments.count; i++) {
-        const st_segment *segment = &rank->segments.items[i];
-        if (segment->sequence != (i ? segment[-1].sequence + 1 : 0))
-            ST_ADD(*problems,
-                   st_format("%s is damaged: rank %" PRId64 "'s records before step %" PRId64 " are missing",
-                             trace->store.shown, rank->number, segment->first_step));
-    }
-}
-
-void st_trace_find_missing(const st_trace *trace, st_strings *problems)
+void st_trace_find_missing(const st_trace *trace, bool snapshots_too, st_strings *problems)
 {
     if (trace->end.entries.count == 0) {
+        st_error error = {0};
         for (size_t i = 0; i < trace->ranks.count; i++)
-            find_missing_segments(trace, &trace->ranks.items[i], problems);
+            for (size_t j = 0; j < trace->ranks.items[i].segments.count; j++)
+                if (!st_segment_follows_on(&trace->store, &trace->ranks.items[i], j, &error))
+                    ST_ADD(*problems, st_format("%s", error.text));
         return;
     }
     ST_EACH_VALUE (value, &trace->end, trace->end.entries.items) {
         const char *name = st_log_text(&trace->end, value->name);
         st_path spool;
         st_path_set(spool, "%.*sspool", (int)strlen(name) - 2, name);
-        if (value->role == STEPTRACE_NOTE && !st_store_has(&trace->store, name) &&
-            !st_store_has(&trace->store, spool))
+        if (value->role == STEPTRACE_NOTE && (snapshots_too || !strstr(name, "/snapshot-")) &&
+            !st_store_has(&trace->store, name) && !st_store_has(&trace->store, spool))
             ST_ADD(*problems, st_format("%s/%s is missing", trace->store.shown, name));
     }
 }
@@ -263,11 +254,8 @@ void st_trace_find_missing(const st_trace *trace, st_strings *problems)
 bool st_trace_has_all_records(const st_trace *trace, st_error *error)
 {
     st_strings missing = {0};
-    st_trace_find_missing(trace, &missing);
-    bool present = true;
-    for (size_t i = 0; present && i < missing.count; i++)
-        present = fnmatch("*/snapshot-*.h5 is missing", missing.items[i], 0) == 0 ||
-                  st_fail_damaged(error, "%s", missing.items[i]);
+    st_trace_find_missing(trace, false, &missing);
+    bool present = missing.count == 0 || st_fail_damaged(error, "%s", missing.items[0]);
     st_strings_free(&missing);
     return present;
 }

@@ -32,7 +32,7 @@ const st_rank *st_trace_rank(const st_trace *trace, int64_t number);
 int64_t st_trace_figure(const st_log *log, const char *name, int64_t missing);
 
 /* Adds a message for each file that the trace should have and lacks. */
-void st_trace_find_missing(const st_trace *trace, st_strings *problems);
+void st_trace_find_missing(const st_trace *trace, bool snapshots_too, st_strings *problems);
 
 /* Lost records at the end would otherwise look like a shorter run. */
 bool st_trace_has_all_records(const st_trace *trace, st_error *error);

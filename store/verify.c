@@ -44,7 +44,7 @@ static bool check_rank(st_verification *result, st_trace *trace, const st_rank *
 
 bool st_verify(st_verification *result, st_trace *trace, st_error *error)
 {
-    st_trace_find_missing(trace, &result->problems);
+    st_trace_find_missing(trace, true, &result->problems);
     for (size_t i = 0; i < trace->ranks.count; i++)
         if (!check_rank(result, trace, &trace->ranks.items[i], error))
             return false;

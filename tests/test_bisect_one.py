@@ -42,7 +42,7 @@ def test_cause_is_found(tmp_path, faults, job_status, kind, step, op, marker, ph
 def test_bad_index_has_its_value_limit_and_place(tmp_path):
     finding = bisect(tmp_path, "token", job_status=1)["findings"][0]
     assert where(finding) == ("bad_index", 9, "aten.embedding", marked_line("faults.py", "token"))
-    assert "index 77 is out of range: the limit is 50" in finding["summary"]
+    assert f"index {2**53 + 1} is out of range: the limit is 50" in finding["summary"]
     assert finding["tensor"].endswith("[2, 4]")
     assert finding["module"] == "Model.embed"
 

@@ -27,7 +27,7 @@ def planted(name, step=WHEN):
 @torch.library.custom_op("test::jitter", mutates_args=())
 def jitter(x: torch.Tensor) -> torch.Tensor:
     """Stands for a kernel that adds with atomics."""
-    return x * (1 + 1e-6 * torch.from_numpy(np.random.default_rng().standard_normal(x.shape)).float())
+    return x * (1 + 1e-4 * torch.from_numpy(np.random.default_rng().standard_normal(x.shape)).float())
 
 
 jitter.register_autograd(lambda context, gradient: gradient)
@@ -40,7 +40,7 @@ class Samples(Dataset):
         self.weights = torch.ones(STEPS * BATCH)
         where = WHEN * BATCH + 2
         if "token" in faults:
-            self.tokens[where, 4] = 77
+            self.tokens[where, 4] = 2**53 + 1
         if "label" in faults:
             self.labels[where] = 3
         if "relabel" in faults:
