@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(steptrace LANGUAGES C)
+project(steptrace VERSION 0.1.0 LANGUAGES C CXX)
 
 option(STEPTRACE_TESTS "Build the C tests" OFF)
 option(STEPTRACE_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
@@ -23,6 +23,8 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(HDF5 REQUIRED IMPORTED_TARGET hdf5>=1.10.7)
 pkg_check_modules(JSONC REQUIRED IMPORTED_TARGET json-c>=0.14)
+
+include(device/cuda.cmake)
 
 # A static library of a folder's sources.
 function(steptrace_part name folder)

@@ -6,6 +6,8 @@
  * library warns once, stops, and the trace shows a gap. Calls may come from any thread, but an
  * entry belongs to the thread that began it.
  *
+ * This level is for adapters to frameworks. A trainer in C or CUDA needs only steptrace_trainer.h.
+ *
  * The numbers of all enumerators are stored in traces, so they never change. */
 #ifndef STEPTRACE_H
 #define STEPTRACE_H
@@ -34,6 +36,7 @@ enum steptrace_kind {
     STEPTRACE_EXIT = 4,
     STEPTRACE_GAP = 5,
     STEPTRACE_STALL = 6,
+    STEPTRACE_LINE = 7, /* the line that was running when a replay crashed or hung */
     /* Points: places in a step where a replay is compared with the recording. */
     STEPTRACE_ORIGIN = 16,   /* before the job's first random draw */
     STEPTRACE_SNAPSHOT = 17, /* all state, with its bytes */
@@ -45,6 +48,10 @@ enum steptrace_kind {
     /* Events. */
     STEPTRACE_OPERATOR = 32,
     STEPTRACE_HOST = 33, /* host code changed a generator, a hyperparameter or a mode */
+    STEPTRACE_KERNEL = 34,  /* a launch of a kernel or a graph, or compiled code on the host */
+    STEPTRACE_COPY = 35,    /* the driver copies or sets memory */
+    STEPTRACE_LIBRARY = 36, /* a call of cuBLAS or NCCL */
+    STEPTRACE_UNSEEN = 37,  /* watched memory changed, and no event said that it writes there */
 };
 
 enum steptrace_phase {
@@ -60,6 +67,9 @@ enum steptrace_entry_flag {
     STEPTRACE_UNWRITTEN = 4, /* the operator allocates memory and leaves it unset */
     STEPTRACE_HOST_READ = 8, /* the operator hands a value to host code */
     STEPTRACE_WARM_UP = 16,  /* set by the library: a replay has not reached the recording yet */
+    STEPTRACE_UNFINISHED = 32, /* set by the library: the event began, and its end was never seen */
+    STEPTRACE_UNOBSERVED = 64, /* the event's buffers are unknown, or the kernels inside it */
+    STEPTRACE_FAULTED = 128,   /* its failure ruined the device's context */
 };
 
 enum steptrace_role {
@@ -98,6 +108,10 @@ enum steptrace_value_flag {
     STEPTRACE_WITHHELD = 8,   /* set by the library: this replay must not restore it */
     STEPTRACE_SAMPLED = 16,   /* set by the library: one element's value was kept */
     STEPTRACE_BATCH = 32,     /* part of a step's data, such as a loop's target */
+    STEPTRACE_ON_DEVICE = 64, /* in the memory of the calling thread's CUDA context */
+    STEPTRACE_IN_PLACE = 128, /* an operand that is read, and that the event is going to write */
+    STEPTRACE_SCANNED = 256,  /* a kernel had its address: it counts as written only if it changed */
+    STEPTRACE_GUESSED = 512,  /* a whole allocation of unknown contents, which others may be writing */
 };
 
 /* Bits of steptrace_wanted(). */
@@ -108,6 +122,7 @@ enum steptrace_wish {
     STEPTRACE_WANT_HOST_EVENTS = 8, /* and every change of host state */
     STEPTRACE_WANT_EXIT = 16,       /* the replay is complete: end the process */
     STEPTRACE_JUMPED = 32,          /* the replay skipped steps, so older iterators are stale */
+    STEPTRACE_WANT_LINES = 64,      /* call steptrace_line before each line of the user's code */
 };
 
 /* Where an entry happened. Strings are copied, and may be NULL. */
@@ -123,9 +138,10 @@ struct steptrace_site {
     const char *file;
     const char *code;   /* the text of the source line */
     const char *detail; /* scalar arguments as JSON, or an exception's message */
+    void *stream;       /* the CUDA stream that orders the values on a device; NULL is the default stream */
 };
 
-/* A tensor in host memory. Its layout is passed beside it: the shape, then the strides in elements. */
+/* A tensor. Its layout is passed beside it: the shape, then the strides in elements. */
 struct steptrace_view {
     uint32_t size; /* sizeof(struct steptrace_view) */
     uint32_t role;
@@ -160,13 +176,33 @@ void steptrace_use_threads(void (*parallel)(void (*)(void *), void *, unsigned, 
 /* Returns NULL when nothing is being logged; the other calls accept that. */
 struct steptrace_entry *steptrace_begin(const struct steptrace_site *site);
 
-/* Digests a tensor now. `dtype` is PyTorch's name without its prefix, or "text" for UTF-8. The
- * memory of an event's operands must stay valid until the commit. */
+/* Digests a tensor on the host now, and queues one on a device for the next start or commit. `dtype` is
+ * PyTorch's name without its prefix, or "text" for UTF-8. The memory must stay valid until the commit. */
 void steptrace_add(struct steptrace_entry *entry, const char *name, const char *dtype,
                    const struct steptrace_view *view, const int64_t *layout);
 
-/* Logs and frees the entry. `error` is the message of a failure, or NULL. */
+/* Call it between an event's reads and its work. Until the commit, this thread's events nest in it. */
+void steptrace_start(struct steptrace_entry *entry);
+
+/* Logs and frees the entry. `error` is the message of a failure, or NULL. A recording never waits for
+ * the device: the entry reaches the trace when its digests have arrived. */
 void steptrace_commit(struct steptrace_entry *entry, uint32_t flags, const char *error);
+
+/* Whether STEPTRACE_ON_DEVICE works in this thread. If not, copy tensors to the host. */
+int steptrace_device_ready(void);
+
+/* Makes `stream` wait for the copy of a snapshot. Call it before weights or moments change. */
+void steptrace_await_snapshot(void *stream);
+
+/* `locate` fills in the file, line, code, module, phase and micro-batch of the calling thread, with strings
+ * that outlive the call. It places the launches that no operator is around. */
+void steptrace_use_locator(void (*locate)(struct steptrace_site *site));
+
+/* See STEPTRACE_WANT_LINES. */
+void steptrace_line(const struct steptrace_site *site);
+
+/* The byte with which this replay wants fresh memory filled, or -1 if it has no wish. */
+int steptrace_fill(void);
 
 /* Replay. A point is a number that names an entry of the recording; -1 is none. */
 
