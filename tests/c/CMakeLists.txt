@@ -12,10 +12,18 @@ function(steptrace_test name)
   add_test(NAME ${name} COMMAND test_${name})
 endfunction()
 
+# The digest kernel's own source, compiled for the host.
+set(kernel ${PROJECT_SOURCE_DIR}/device/digest_kernel.cu)
+add_library(host_digest_kernel STATIC ${kernel} lanes.cpp)
+target_compile_features(host_digest_kernel PRIVATE cxx_std_17)
+set_source_files_properties(${kernel} PROPERTIES LANGUAGE CXX
+  COMPILE_OPTIONS "-include;${CMAKE_CURRENT_SOURCE_DIR}/lanes.h;-Wno-unknown-pragmas;-fno-strict-aliasing")
+
 steptrace_test(align bisect)
 steptrace_test(cadence)
 target_sources(test_cadence PRIVATE ${PROJECT_SOURCE_DIR}/capture/library/cadence.c)
 steptrace_test(digest Threads::Threads)
+steptrace_test(digest_kernel host_digest_kernel)
 steptrace_test(environment)
 steptrace_test(frames)
 steptrace_test(shelf recorder)

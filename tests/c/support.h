@@ -16,6 +16,9 @@
 /* Byte i is (i * i + 7 * i + (i >> 8)) mod 251. The caller frees the result. */
 unsigned char *make_pattern(size_t size);
 
+/* `digest_of` gives the known digests of make_pattern at a range of sizes. */
+void assert_digest_vectors(st_digest (*digest_of)(const void *bytes, size_t size));
+
 st_summary summarise_array(const void *numbers, size_t count, st_number number);
 
 /* Adds an entry with a stored text, a stored empty text and a number, all made from `step`. */

@@ -2,38 +2,13 @@
 
 #include "base/leaf.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Digests of make_pattern(size), from python-xxhash. The sizes straddle the padding, the leaves and
- * XXH3's size classes for the root. */
-static const struct {
-    size_t size;
-    const char *digest;
-} vectors[] = {
-    {0, "99aa06d3014798d86001c324468d497f"},       {1, "8fdbef968965bc84b2774f0ec4ec880b"},
-    {17, "9a4f3a52ef3916818d91e24f9a7d1bff"},      {1023, "1e5364322094031080310b0a7a5cd829"},
-    {1024, "2767e029d66a41a32535fa4941c548e7"},    {1025, "c9854b638a8726df989d27a2344dd1e3"},
-    {65535, "0906485d905d05cfac4c0f9b1a21f881"},   {65536, "223a4fdad588c87dc812d75b5c19ec7f"},
-    {65537, "de52898aff91ee4595b0571f2d60ef92"},   {131072, "cd792562ff040e8d1abea8059855674d"},
-    {131073, "f4090180a351b319c08b924e5e515ce8"},  {1048576, "6c907f4a5be7ba26aa1706cb1f0cd8f9"},
-    {1048577, "4576b3cc15c41ac031c7c9cdf602f564"}, {1966080, "4bb221b5bbff7a6245295f1f06e7386c"},
-    {1966081, "e7ecc0801f54fe078c309ea79127366c"}, {4194304, "afc50d85613340fe9b54946125af6f4a"},
-    {5000003, "0efdd77fe754207eddedafcbe4b6c5b1"},
-};
-
 TEST(digests_match_the_vectors)
 {
-    for (size_t i = 0; i < ST_COUNT(vectors); i++) {
-        unsigned char *bytes = make_pattern(vectors[i].size);
-        st_digest digest = st_digest_bytes(bytes, vectors[i].size);
-        char *text = st_format("%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
-        assert_string_equal(text, vectors[i].digest);
-        free(text);
-        free(bytes);
-    }
+    assert_digest_vectors(st_digest_bytes);
 }
 
 static void assert_like_baseline(st_leaf_function *variant)
