@@ -1,0 +1,163 @@
+/* Queues work on streams, and runs as little of it as a caller needs. */
+#include "driver.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct CUstream_st mock_legacy_stream;
+static CUstream newest_stream = &mock_legacy_stream;
+
+CUstream mock_new_stream(bool blocking)
+{
+    CUstream stream = mock_new(sizeof *stream);
+    stream->number = newest_stream->number + 1;
+    stream->blocking = blocking;
+    newest_stream->next = stream;
+    newest_stream = stream;
+    return stream;
+}
+
+CUstream mock_stream(CUstream handle)
+{
+    static _Thread_local CUstream own;
+    if (!handle || handle == CU_STREAM_LEGACY)
+        return &mock_legacy_stream;
+    if (handle == CU_STREAM_PER_THREAD) {
+        if (!own)
+            own = mock_new_stream(true);
+        return own;
+    }
+    for (CUstream stream = &mock_legacy_stream; stream; stream = stream->next)
+        if (stream == handle && !stream->destroyed)
+            return stream;
+    return NULL;
+}
+
+mock_work *mock_new_work(mock_work fields, const void *payload)
+{
+    mock_work *work = mock_new(sizeof *work + fields.payload_size);
+    *work = fields;
+    work->next = NULL;
+    if (payload)
+        memcpy(work->payload, payload, fields.payload_size);
+    return work;
+}
+
+static void append(mock_queue *queue, mock_work *work)
+{
+    *(queue->first ? &queue->last->next : &queue->first) = work;
+    queue->last = work;
+}
+
+static void push(CUstream stream, mock_work *work)
+{
+    append(&stream->queue, work);
+    stream->queued++;
+    stream->kernels += work->kernel != NULL;
+}
+
+static void pop(CUstream stream)
+{
+    mock_work *work = stream->queue.first;
+    stream->queue.first = work->next;
+    stream->done++;
+    stream->kernels -= work->kernel != NULL;
+    free(work);
+}
+
+/* The legacy stream and the blocking streams wait for each other. */
+static CUresult add_implicit_waits(CUstream stream)
+{
+    CUstream legacy = &mock_legacy_stream;
+    for (CUstream other = legacy; other; other = other->next) {
+        if (!(stream == legacy && other->blocking) && !(other == legacy && stream->blocking))
+            continue;
+        if (other->capture) {
+            other->capture->invalid = true;
+            return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+        }
+        if (other->queue.first)
+            push(stream, mock_new_work((mock_work){.after = mock_end_of(other)}, NULL));
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult admit(CUstream stream)
+{
+    if (!stream)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (stream->capture)
+        return stream->capture->invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+    return add_implicit_waits(stream);
+}
+
+CUresult mock_submit(CUstream handle, mock_work *work)
+{
+    CUstream stream = mock_stream(handle);
+    CUresult result = admit(stream);
+    if (result)
+        free(work);
+    else if (stream->capture)
+        append(&stream->capture->queue, work);
+    else
+        push(stream, work);
+    return result;
+}
+
+static bool is_reached(mock_point point)
+{
+    return !point.stream || point.stream->done >= point.ticket;
+}
+
+static void drop_everything(void)
+{
+    for (CUstream stream = &mock_legacy_stream; stream; stream = stream->next)
+        while (stream->queue.first)
+            pop(stream);
+}
+
+/* Finishes a stream's oldest work, or else the work that it waits for. */
+static void advance(CUstream stream)
+{
+    if (mock_await_device())
+        return;
+    while (!is_reached(stream->queue.first->after))
+        stream = stream->queue.first->after.stream;
+    const mock_work *work = stream->queue.first;
+    if (work->run) {
+        mock_occupy_device();
+        CUresult result = mock_run_guarded(work);
+        mock_release_device();
+        mock_sticky_error = result;
+    }
+    pop(stream);
+    if (mock_sticky_error)
+        drop_everything();
+}
+
+CUresult mock_reach(mock_point point)
+{
+    while (!is_reached(point))
+        advance(point.stream);
+    return mock_sticky_error;
+}
+
+CUresult mock_after_launch(CUstream stream)
+{
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING"), *depth = getenv("MOCK_CUDA_DEPTH");
+    if (stream->capture)
+        return CUDA_SUCCESS;
+    if (blocking && strcmp(blocking, "1") == 0)
+        return mock_reach(mock_end_of(stream));
+    while (depth && (unsigned long)stream->kernels > strtoul(depth, NULL, 10))
+        advance(stream);
+    return mock_sticky_error;
+}
+
+/* Older streams go first, so a consumer there that does not wait for a newer stream loses its race. */
+CUresult mock_run_everything(void)
+{
+    for (CUstream stream = &mock_legacy_stream; stream; stream = stream->next)
+        mock_reach(mock_end_of(stream));
+    return mock_sticky_error;
+}
