@@ -203,6 +203,13 @@ CUresult cuCtxGetDevice(CUdevice *device)
     return cuCtxGetDevice_v2(device, NULL);
 }
 
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
+{
+    ENTER(context ? NEEDS_INIT : NEEDS_CONTEXT);
+    *id = 1;
+    return context && context != &primary ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
+}
+
 CUresult cuCtxSynchronize_v2(CUcontext context)
 {
     ENTER(context ? NEEDS_INIT : NEEDS_CONTEXT);

@@ -93,7 +93,7 @@ static const struct {
     PLAIN(cuDeviceGet), PLAIN(cuDeviceGetCount), PLAIN(cuDeviceGetName), PLAIN(cuDeviceGetAttribute),
     PLAIN(cuDevicePrimaryCtxRetain), PLAIN(cuDevicePrimaryCtxRelease),
     PLAIN(cuCtxGetCurrent), PLAIN(cuCtxSetCurrent), PLAIN(cuCtxPushCurrent), PLAIN(cuCtxPopCurrent),
-    PLAIN(cuCtxGetDevice), SINCE(13000, cuCtxGetDevice, cuCtxGetDevice_v2),
+    PLAIN(cuCtxGetDevice), SINCE(13000, cuCtxGetDevice, cuCtxGetDevice_v2), PLAIN(cuCtxGetId),
     PLAIN(cuCtxSynchronize), SINCE(13000, cuCtxSynchronize, cuCtxSynchronize_v2),
 
     PLAIN(cuModuleLoadData), PLAIN(cuModuleGetFunction), PLAIN(cuModuleUnload), PLAIN(cuFuncLoad),
