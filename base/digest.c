@@ -16,8 +16,9 @@ enum {
     LEAVES_PER_CLAIM = 8,
 };
 
-static st_parallel_function *run_parallel;
-static unsigned thread_count;
+/* Another thread would get a second OpenMP team, which competes with the job's. */
+static _Thread_local st_parallel_function *run_parallel;
+static _Thread_local unsigned thread_count;
 
 typedef struct {
     const st_walk *walk;
@@ -73,27 +74,49 @@ static void process_leaves(void *argument)
             process_leaf(batch, i);
 }
 
-/* `norm` holds the sum of squares until the last leaf is in. */
-static void add_leaf(st_summary *summary, const st_leaf *leaf, size_t start, size_t item_size)
+typedef struct {
+    XXH3_state_t state;
+    st_summary summary; /* `norm` holds the sum of squares until the last leaf is in */
+    size_t start, item_size;
+} digest_root;
+
+static void begin_root(digest_root *root, size_t size, size_t item_size)
 {
+    XXH3_INITSTATE(&root->state);
+    XXH3_128bits_reset_withSeed(&root->state, size);
+    root->summary = (st_summary){.norm = 0};
+    root->start = 0;
+    root->item_size = item_size;
+}
+
+static void add_leaf(digest_root *root, const st_leaf *leaf)
+{
+    st_summary *summary = &root->summary;
     if (st_non_finite(summary) == 0 && leaf->nans + leaf->positive_infinities + leaf->negative_infinities)
-        summary->first_bad = (start + leaf->first_bad) / item_size;
+        summary->first_bad = (root->start + leaf->first_bad) / root->item_size;
     summary->norm += leaf->squares;
     summary->peak = fmax(summary->peak, leaf->peak);
     summary->nans += leaf->nans;
     summary->positive_infinities += leaf->positive_infinities;
     summary->negative_infinities += leaf->negative_infinities;
+    XXH3_128bits_update(&root->state, &leaf->hash, sizeof leaf->hash);
+    root->start += ST_LEAF_SIZE;
+}
+
+static st_summary end_root(digest_root *root)
+{
+    XXH128_hash_t hash = XXH3_128bits_digest(&root->state);
+    root->summary.digest = (st_digest){hash.high64, hash.low64};
+    root->summary.norm = sqrt(root->summary.norm);
+    return root->summary;
 }
 
 st_summary st_summarise(const st_tensor *tensor, st_number number, void *copy)
 {
     st_walk walk;
     st_walk_init(&walk, tensor);
-    XXH3_state_t root;
-    XXH3_INITSTATE(&root);
-    XXH3_128bits_reset_withSeed(&root, walk.size);
-
-    st_summary summary = {.norm = 0};
+    digest_root root;
+    begin_root(&root, walk.size, walk.item_size);
     size_t total = (walk.size + ST_LEAF_SIZE - 1) / ST_LEAF_SIZE;
     leaf_batch batch; /* too large to zero for every small tensor */
     batch.walk = &walk;
@@ -106,15 +129,19 @@ st_summary st_summarise(const st_tensor *tensor, st_number number, void *copy)
             run_parallel(process_leaves, &batch, thread_count, 0);
         else
             process_leaves(&batch);
-        for (size_t i = 0; i < batch.count; i++) {
-            add_leaf(&summary, &batch.leaves[i], (batch.first + i) * ST_LEAF_SIZE, walk.item_size);
-            XXH3_128bits_update(&root, &batch.leaves[i].hash, sizeof(uint64_t));
-        }
+        for (size_t i = 0; i < batch.count; i++)
+            add_leaf(&root, &batch.leaves[i]);
     }
-    XXH128_hash_t hash = XXH3_128bits_digest(&root);
-    summary.digest = (st_digest){hash.high64, hash.low64};
-    summary.norm = sqrt(summary.norm);
-    return summary;
+    return end_root(&root);
+}
+
+st_summary st_summarise_leaves(const void *leaves, size_t stride, size_t size, size_t item_size)
+{
+    digest_root root;
+    begin_root(&root, size, item_size);
+    for (const char *at = leaves; root.start < size; at += stride)
+        add_leaf(&root, (const st_leaf *)at);
+    return end_root(&root);
 }
 
 st_digest st_digest_bytes(const void *bytes, size_t size)

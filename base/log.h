@@ -8,6 +8,8 @@
 #include "base/error.h"
 #include "base/map.h"
 
+#include <string.h>
+
 /* An offset into a log's strings; 0 is the empty string. */
 typedef uint32_t st_string;
 
@@ -102,6 +104,24 @@ static inline bool st_entry_is_point(const st_entry *entry)
 static inline bool st_entry_is_event(const st_entry *entry)
 {
     return entry->kind >= STEPTRACE_OPERATOR;
+}
+
+/* An event that does the job's work, and is not part of another. These are counted and followed. */
+static inline bool st_entry_is_work(const st_entry *entry)
+{
+    return st_entry_is_event(entry) && entry->parent < 0 && entry->kind != STEPTRACE_HOST &&
+           entry->kind != STEPTRACE_UNSEEN;
+}
+
+static inline bool st_entry_is_nested(const st_entry *entry)
+{
+    return st_entry_is_event(entry) && entry->parent >= 0;
+}
+
+/* Callers of cuBLAS try one way and then another as a matter of routine. */
+static inline bool st_status_invites_retry(const char *status)
+{
+    return strstr(status, "NOT_SUPPORTED") || strstr(status, "ALLOC_FAILED");
 }
 
 #endif

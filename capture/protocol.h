@@ -21,6 +21,7 @@
 #define ST_ENV_RUN "STEPTRACE_RUN"
 #define ST_ENV_SNAPSHOT_EVERY "STEPTRACE_SNAPSHOT_EVERY"
 #define ST_ENV_RECORD_BYTES "STEPTRACE_RECORD_BYTES"
+#define ST_ENV_RING "STEPTRACE_RING"
 /* Short hashes of the caller's NAME=value pairs, to tell them from those that a launcher sets. */
 #define ST_ENV_INHERITED "STEPTRACE_INHERITED"
 #define ST_INHERITED_HASH "%08" PRIx32 ","
@@ -31,6 +32,23 @@
 #define ST_ENV_LAST_STEP "STEPTRACE_LAST_STEP"
 #define ST_ENV_JUMP "STEPTRACE_JUMP"
 #define ST_ENV_HOST_EVENTS "STEPTRACE_HOST_EVENTS"
+#define ST_ENV_ON_STREAM "STEPTRACE_ON_STREAM"
+#define ST_ENV_FILL "STEPTRACE_FILL"
+#define ST_ENV_TMPDIR "STEPTRACE_TMPDIR" /* the caller's, which holds the compilers' caches */
+/* A frame with two entries for each watch: the one after which it starts, and the one before which it ends,
+ * whose only value is the memory to watch. */
+#define ST_ENV_WATCHES "STEPTRACE_WATCHES"
+#define ST_ENV_WATCH_CLOSELY "STEPTRACE_WATCH_CLOSELY"
+/* A file that holds an st_pulse. It is there if the step may crash or hang. */
+#define ST_ENV_PULSE "STEPTRACE_PULSE"
+
+typedef struct {
+    int64_t time; /* steady, of the last line or event; 0 before the hashed steps */
+    int64_t step;
+    uint32_t phase;
+    int32_t micro_batch, line;
+    char file[1024], code[256];
+} st_pulse;
 
 /* Real steps before a jump: DDP rebuilds its buckets after the first, and ZeRO-3 its prefetch order. */
 enum {
@@ -46,7 +64,28 @@ enum st_message_kind {
     ST_SPOOL_CLOSED,   /* rank to recorder */
     ST_SNAPSHOT_READY, /* rank to recorder, with the slot's descriptor */
     ST_SLOT_FREE,      /* recorder to rank */
+    ST_RING_READY,     /* rank to recorder, with the ring's descriptor */
 };
+
+enum {
+    ST_RING_STREAMS = 1024,
+    ST_RING_LAUNCHES = 16384, /* the driver holds the host back long before it is this far ahead */
+    ST_RING_LONGEST_NAME = 1023,
+};
+
+typedef struct {
+    int64_t step;
+    uint32_t sequence; /* counts the rank's launches from 1, and wraps */
+    uint32_t stream, name;
+    uint32_t grid[3], block[3];
+} st_ring_launch;
+
+typedef struct {
+    uint32_t finished[ST_RING_STREAMS]; /* written by the device: each stream's last sequence that has run */
+    uint64_t count;
+    st_ring_launch launches[ST_RING_LAUNCHES];
+    char names[4 << 20];
+} st_ring;
 
 /* A slot holds the tensors' bytes, then at `frame_offset` a frame that describes them. The frame's
  * blobs name the file ST_SLOT_FILE. */

@@ -111,7 +111,7 @@ enum steptrace_value_flag {
     STEPTRACE_ON_DEVICE = 64, /* in the memory of the calling thread's CUDA context */
     STEPTRACE_IN_PLACE = 128, /* an operand that is read, and that the event is going to write */
     STEPTRACE_SCANNED = 256,  /* a kernel had its address: it counts as written only if it changed */
-    STEPTRACE_GUESSED = 512,  /* a whole allocation of unknown contents, which others may be writing */
+    STEPTRACE_GUESSED = 512,  /* all of an allocation, of which the kernel may own only a part */
 };
 
 /* Bits of steptrace_wanted(). */

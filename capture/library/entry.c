@@ -1,55 +1,65 @@
-/* Building an entry: digesting its values, keeping their bytes, and logging it. */
+/* An entry's life: begun, started, committed, and published once its digests are in. */
+#include "capture/library/entry.h"
+
 #include "base/files.h"
-#include "base/value.h"
-#include "capture/library/session.h"
+#include "capture/library/pulse.h"
+#include "capture/library/queue.h"
+#include "capture/library/remote.h"
+#include "capture/library/watch.h"
 
 #include <stdlib.h>
-#include <string.h>
+#include <unistd.h>
 
 enum {
-    MAX_INDEX_BYTES = 16 << 20, /* kept of each integer operand of an operator that failed */
-    BUDGETED_WAIT_MS = 20,      /* for a slot */
-    REQUESTED_WAIT_MS = 60000,  /* the same, when the user chose the cadence */
-};
-
-struct steptrace_entry {
-    st_log log;            /* of this entry alone */
-    ST_ARRAY(void *) data; /* where each value lives in the job */
-    st_slot *slot;
-    int64_t began;
-    int mode;
+    BUDGETED_WAIT_MS = 20,     /* for a slot */
+    REQUESTED_WAIT_MS = 60000, /* the same, when the user chose the cadence */
+    SLICE_MS = 1,
 };
 
 static st_session *const session = &st_the_session;
+static _Thread_local struct steptrace_entry *innermost;
 
-static st_entry *row_of(struct steptrace_entry *entry)
+struct steptrace_entry *st_entry_innermost(void)
 {
-    return &entry->log.entries.items[0];
+    return innermost;
 }
 
-static void free_entry(struct steptrace_entry *entry)
+void st_entry_free(struct steptrace_entry *entry)
 {
+    while (entry->batches.count)
+        st_batch_free(entry->batches.items[--entry->batches.count]);
     st_log_free(&entry->log);
     free(entry->data.items);
+    free(entry->awaited.items);
+    free(entry->batches.items);
+    free(entry->touched.items);
     free(entry);
 }
 
+/* The lock is given up between tries, since a slot may be waiting in the queue. */
 static void take_slot(struct steptrace_entry *entry)
 {
     static bool stalled; /* a recorder that has kept us waiting once is not waited for again */
-    bool patient = session->cadence.every && !stalled;
-    session->snapshot_step = session->step;
-    entry->slot = st_link_take_slot(&session->link, patient ? REQUESTED_WAIT_MS : BUDGETED_WAIT_MS);
+    int64_t wait = session->cadence.every && !stalled ? REQUESTED_WAIT_MS : BUDGETED_WAIT_MS;
+    for (int64_t deadline = st_steady_time() + wait * (ST_SECOND / 1000);; usleep(SLICE_MS * 100)) {
+        ST_LOCKED;
+        session->snapshot_step = session->step;
+        entry->slot = st_link_take_slot(&session->link, SLICE_MS);
+        if (session->link.socket < 0)
+            st_session_warn(ST_WARN_RECORDER,
+                            "the recorder is gone, so there are no snapshots from step %" PRId64
+                            " on. The job and its records go on.",
+                            session->step);
+        if (entry->slot || session->link.socket < 0 || st_steady_time() > deadline)
+            break;
+    }
     stalled = !entry->slot;
-    if (session->link.socket < 0)
-        st_session_warn(ST_WARN_RECORDER,
-                        "the recorder is gone, so there are no snapshots from step %" PRId64
-                        " on. The job and its records go on.",
-                        session->step);
 }
 
 static void number_entry(st_entry *row)
 {
+    ST_LOCKED;
+    row->step = session->step;
     if (st_entry_is_event(row))
         row->ordinal = session->events++;
     else if (st_entry_is_point(row))
@@ -58,17 +68,13 @@ static void number_entry(st_entry *row)
         row->flags |= STEPTRACE_WARM_UP;
 }
 
-struct steptrace_entry *steptrace_begin(const struct steptrace_site *site)
+static struct steptrace_entry *make_entry(const struct steptrace_site *site)
 {
-    if (session->mode == STEPTRACE_OFF || site->size < sizeof *site)
-        return NULL;
-    ST_LOCKED;
     struct steptrace_entry *entry = calloc(1, sizeof *entry);
     if (!entry)
         return NULL;
     st_log *log = &entry->log;
     st_entry row = {
-        .step = session->step,
         .time = st_wall_time(),
         .kind = site->kind,
         .phase = site->phase,
@@ -83,158 +89,76 @@ struct steptrace_entry *steptrace_begin(const struct steptrace_site *site)
     row.code = st_log_intern(log, site->code);
     row.detail = st_log_intern(log, site->detail);
     number_entry(&row);
+    if (innermost && site->kind >= STEPTRACE_KERNEL) {
+        entry->outer = innermost;
+        row.parent = st_entry_row(innermost)->ordinal;
+    }
     st_log_add_entry(log, row);
     if (log->exhausted) {
-        free_entry(entry);
+        st_entry_free(entry);
         return NULL;
     }
     entry->mode = session->mode;
+    entry->stream = site->stream;
     entry->began = st_steady_time();
-    if (entry->mode == STEPTRACE_RECORD && site->kind == STEPTRACE_SNAPSHOT)
-        take_slot(entry);
     return entry;
 }
 
-static void keep_bytes(st_log *log, const st_tensor *tensor, st_digest digest)
+/* A job may end without having asked the device how its work went. */
+static void settle_before_the_end(uint32_t kind)
 {
-    st_walk walk;
-    st_walk_init(&walk, tensor);
-    if (st_log_blob(log, digest))
+    const char *fault = st_queue_drain();
+    if (!fault || kind != STEPTRACE_EXIT)
         return;
-    if (!ST_RESERVE(log->bytes, walk.size)) {
-        log->exhausted = true;
-        return;
-    }
-    st_walk_gather(&walk, 0, walk.size, log->bytes.items + log->bytes.count);
-    st_log_add_blob(log, (st_blob){.digest = digest, .size = walk.size, .offset = log->bytes.count});
-    log->bytes.count += walk.size;
+    char message[128];
+    snprintf(message, sizeof message, "the GPU reported %s", fault);
+    steptrace_commit(make_entry(&(struct steptrace_site){.kind = STEPTRACE_FAILURE, .name = fault}),
+                     STEPTRACE_FAULTED, message);
 }
 
-/* Copies and digests in one pass. */
-static st_summary stage(struct steptrace_entry *entry, const st_tensor *tensor, st_number number)
+struct steptrace_entry *steptrace_begin(const struct steptrace_site *site)
 {
-    size_t size = st_tensor_count(tensor) * tensor->item_size;
-    char *copy = st_slot_reserve(entry->slot, size);
-    st_summary summary = st_summarise(tensor, number, copy);
-    if (!copy) {
+    if (session->mode == STEPTRACE_OFF || site->size < sizeof *site)
+        return NULL;
+    int saved_errno = errno;
+    if (site->kind == STEPTRACE_FAILURE || site->kind == STEPTRACE_EXIT)
+        settle_before_the_end(site->kind);
+    struct steptrace_entry *entry = make_entry(site);
+    if (entry && entry->mode == STEPTRACE_RECORD && site->kind == STEPTRACE_SNAPSHOT)
+        take_slot(entry);
+    if (entry && entry->mode == STEPTRACE_REPLAY)
+        st_watch_before(entry);
+    errno = saved_errno;
+    return entry;
+}
+
+/* The process may not live to commit the event. Readers drop this copy if it does. */
+static void log_as_unfinished(struct steptrace_entry *entry)
+{
+    st_log copy = {0};
+    st_log_copy_entry(&copy, &entry->log, st_entry_row(entry));
+    if (!copy.exhausted) {
+        copy.entries.items[0].flags |= STEPTRACE_UNFINISHED;
+        st_operands_prune(&copy);
         ST_LOCKED;
-        st_session_warn(ST_WARN_MEMORY,
-                        "no snapshot at step %" PRId64 ": it does not fit in the memory or "
-                        "the file size limit that is left. The job and its records go on.",
-                        session->step);
-        entry->slot = NULL;
-    } else if (!st_log_blob(&entry->log, summary.digest)) {
-        st_string file = st_log_intern(&entry->log, ST_SLOT_FILE);
-        st_log_add_blob(&entry->log, (st_blob){summary.digest, size, entry->slot->used, file, 0});
-        entry->slot->used += size;
+        st_session_append(&copy);
     }
-    return summary;
+    st_log_free(&copy);
 }
 
-/* Text is always kept. A replay keeps nothing else, since the recording has it. */
-static bool should_keep(const struct steptrace_entry *entry, st_digest digest, bool is_text)
+void steptrace_start(struct steptrace_entry *entry)
 {
-    ST_LOCKED;
-    if (st_spool_holds(&session->spool, digest))
-        return false;
-    if (is_text || entry->mode != STEPTRACE_RECORD)
-        return is_text;
-    if (session->spool.total_size <= session->record_budget)
-        return true;
-    st_session_warn(ST_WARN_BUDGET,
-                    "the disk budget is used up, so steps from %" PRId64 " on keep digests "
-                    "but not their inputs. Next time: raise --disk-budget",
-                    session->step);
-    return false;
-}
-
-void steptrace_add(struct steptrace_entry *entry, const char *name, const char *dtype,
-                   const struct steptrace_view *view, const int64_t *layout)
-{
-    if (!entry || view->size < sizeof *view || view->dimensions > STEPTRACE_MAX_DIMENSIONS ||
-        view->item_size == 0 ||
-        (row_of(entry)->flags & STEPTRACE_WARM_UP && st_entry_is_point(row_of(entry))))
+    if (!entry)
         return;
     int saved_errno = errno;
-    st_tensor tensor = {view->data, view->item_size, view->dimensions, layout};
-    st_number number = st_number_of(dtype);
-    st_value value = {
-        .storage = view->storage,
-        .offset = view->offset,
-        .name = st_log_intern(&entry->log, name),
-        .dtype = st_log_intern(&entry->log, dtype),
-        .item = view->item,
-        .role = (uint16_t)view->role,
-        .flags = (uint16_t)view->flags,
-        .item_size = (uint16_t)view->item_size,
-        .dimensions = (uint16_t)view->dimensions,
-    };
-    bool store = view->flags & STEPTRACE_STORE;
-    value.summary =
-        store && entry->slot ? stage(entry, &tensor, number) : st_summarise(&tensor, number, NULL);
-    if (number != ST_OPAQUE && st_tensor_count(&tensor) == 1) {
-        value.sample = st_number_read(number, view->data);
-        value.flags |= STEPTRACE_SAMPLED;
+    st_remote_launch(entry);
+    if (session->careful && session->blocking) {
+        log_as_unfinished(entry);
+        st_pulse_beat();
     }
-    if (store && row_of(entry)->kind != STEPTRACE_SNAPSHOT &&
-        should_keep(entry, value.summary.digest, strcmp(dtype, "text") == 0))
-        keep_bytes(&entry->log, &tensor, value.summary.digest);
-    st_log_add_value(&entry->log, value, layout);
-    entry->log.exhausted |= !ST_PUSH(entry->data, view->data);
+    entry->outer = innermost;
+    innermost = entry;
     errno = saved_errno;
-}
-
-static st_tensor live_tensor(const struct steptrace_entry *entry, const st_value *value)
-{
-    st_tensor tensor = st_value_tensor(&entry->log, value);
-    tensor.data = entry->data.items[value - entry->log.values.items];
-    return tensor;
-}
-
-static bool was_overwritten(const st_log *log, const st_value *read)
-{
-    for (size_t i = 0; i < log->values.count; i++)
-        if (log->values.items[i].role == STEPTRACE_WRITE && log->values.items[i].storage == read->storage)
-            return true;
-    return false;
-}
-
-/* Keeps the first non-finite element that an event wrote, and its operands' elements at that place. */
-static void sample_operands(struct steptrace_entry *entry)
-{
-    st_log *log = &entry->log;
-    const st_value *bad = NULL;
-    for (size_t i = 0; i < log->values.count && !bad; i++)
-        if (log->values.items[i].role == STEPTRACE_WRITE && st_non_finite(&log->values.items[i].summary))
-            bad = &log->values.items[i];
-    if (!bad)
-        return;
-    int64_t place[STEPTRACE_MAX_DIMENSIONS];
-    st_tensor output = live_tensor(entry, bad);
-    st_tensor_coordinates(&output, bad->summary.first_bad, place);
-    for (size_t i = 0; i < log->values.count; i++) {
-        st_value *value = &log->values.items[i];
-        st_tensor tensor = live_tensor(entry, value);
-        st_number number = st_value_number(log, value);
-        if (number == ST_OPAQUE || !st_tensor_same_shape(&tensor, &output) ||
-            (value != bad && was_overwritten(log, value)))
-            continue;
-        value->sample = st_number_read(number, st_tensor_at(&tensor, place));
-        value->flags |= STEPTRACE_SAMPLED;
-    }
-}
-
-static void keep_indices(struct steptrace_entry *entry)
-{
-    for (size_t i = 0; i < entry->log.values.count; i++) {
-        st_value *value = &entry->log.values.items[i];
-        st_tensor tensor = live_tensor(entry, value);
-        if (st_number_is_integer(st_value_number(&entry->log, value)) &&
-            st_tensor_count(&tensor) * tensor.item_size <= MAX_INDEX_BYTES) {
-            value->flags |= STEPTRACE_STORE;
-            keep_bytes(&entry->log, &tensor, value->summary.digest);
-        }
-    }
 }
 
 /* The recorder keeps the snapshots from before this step. Masks make a state non-finite from the start. */
@@ -253,38 +177,69 @@ static void watch_for_anomaly(const st_log *log, const st_entry *row)
         session->first_anomaly = row->step;
 }
 
-static void submit_snapshot(struct steptrace_entry *entry)
+static void submit_snapshot(struct steptrace_entry *entry, bool is_whole)
 {
-    uint64_t size = entry->slot ? entry->slot->used : 0;
-    if (entry->slot && !entry->log.exhausted)
+    if (entry->slot && is_whole && !entry->log.exhausted)
         st_link_submit(&session->link, entry->slot, &entry->log, session->first_anomaly);
-    double time = (double)(st_steady_time() - entry->began) / ST_SECOND;
-    st_cadence_note_snapshot(&session->cadence, session->step, time, size);
-    if (session->step > 0)
+    if (entry->slot)
+        entry->slot->staging = false;
+    if (st_entry_row(entry)->step > 0)
         return;
     /* No update precedes step 0, so its start state goes into the records too, as digests. */
     entry->log.blobs.count = 0;
     st_session_append(&entry->log);
 }
 
+void st_entry_publish(struct steptrace_entry *entry)
+{
+    st_entry *row = st_entry_row(entry);
+    size_t count = entry->log.values.count;
+    st_operands_prune(&entry->log);
+    if (st_entry_is_point(row))
+        watch_for_anomaly(&entry->log, row);
+    if (session->mode == STEPTRACE_RECORD && row->kind == STEPTRACE_SNAPSHOT)
+        submit_snapshot(entry, entry->log.values.count == count);
+    else
+        st_session_append(&entry->log);
+    st_entry_free(entry);
+}
+
+/* True if it ends a replay. */
+static bool enqueue(struct steptrace_entry *entry)
+{
+    ST_LOCKED;
+    uint32_t kind = st_entry_row(entry)->kind;
+    if (session->mode == STEPTRACE_RECORD && kind == STEPTRACE_SNAPSHOT)
+        st_cadence_note_snapshot(&session->cadence, session->step,
+                                 (double)(st_steady_time() - entry->began) / ST_SECOND,
+                                 entry->slot ? entry->slot->used : 0);
+    st_queue_push(entry);
+    if (kind == STEPTRACE_UPDATE)
+        st_session_end_step();
+    return session->mode == STEPTRACE_REPLAY && session->step > session->last_step;
+}
+
 void steptrace_commit(struct steptrace_entry *entry, uint32_t flags, const char *error)
 {
     if (!entry)
         return;
-    ST_LOCKED;
+    int saved_errno = errno;
+    if (innermost == entry)
+        innermost = entry->outer;
     st_string message = st_log_intern(&entry->log, error);
-    st_entry *row = row_of(entry);
-    row->flags |= flags;
-    row->error = message;
-    if (st_entry_is_event(row) && !entry->log.exhausted)
-        (flags & STEPTRACE_FAILED ? keep_indices : sample_operands)(entry);
-    if (st_entry_is_point(row))
-        watch_for_anomaly(&entry->log, row);
-    if (session->mode == STEPTRACE_RECORD && row->kind == STEPTRACE_SNAPSHOT)
-        submit_snapshot(entry);
-    else
-        st_session_append(&entry->log);
-    if (row->kind == STEPTRACE_UPDATE)
-        st_session_end_step();
-    free_entry(entry);
+    st_entry_row(entry)->flags |= flags;
+    st_entry_row(entry)->error = message;
+    st_scan_add_writes(entry);
+    st_remote_launch(entry);
+    if (st_entry_is_event(st_entry_row(entry)) && !entry->log.exhausted)
+        st_operands_explain(entry);
+    st_log unseen = {0};
+    if (entry->mode == STEPTRACE_REPLAY && !entry->log.exhausted) {
+        st_watch_after(entry, &unseen);
+        st_pulse_beat();
+    }
+    if (enqueue(entry))
+        st_queue_drain();
+    st_watch_log(&unseen);
+    errno = saved_errno;
 }

@@ -3,6 +3,8 @@
 #include "base/frame.h"
 #include "base/steps.h"
 #include "base/value.h"
+#include "capture/library/remote.h"
+#include "capture/library/watch.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -70,6 +72,8 @@ uint32_t st_plan_wishes(const st_session *session, uint32_t wishes)
         wishes &= ~(uint32_t)STEPTRACE_WANT_EVENTS;
     if (wishes & STEPTRACE_WANT_EVENTS && session->host_events)
         wishes |= STEPTRACE_WANT_HOST_EVENTS;
+    if (wishes & STEPTRACE_WANT_EVENTS && (session->careful || st_watch_is_close()))
+        wishes |= STEPTRACE_WANT_LINES;
     if (find(session, STEPTRACE_SNAPSHOT, NULL))
         wishes |= STEPTRACE_WANT_SNAPSHOT;
     if (session->step > session->last_step)
@@ -149,8 +153,30 @@ int steptrace_matches(int64_t point, uint32_t index, const struct steptrace_view
 {
     const st_value *value = value_at(point, index);
     st_tensor tensor = {view->data, view->item_size, view->dimensions, layout};
-    return fits(value, &tensor) &&
-           st_digest_equal(st_summarise(&tensor, ST_OPAQUE, NULL).digest, value->summary.digest);
+    st_summary live;
+    int saved_errno = errno;
+    bool matches = fits(value, &tensor) && st_summarise_anywhere(&tensor, ST_OPAQUE, view->flags, &live) &&
+                   st_digest_equal(live.digest, value->summary.digest);
+    errno = saved_errno;
+    return matches;
+}
+
+static bool scatter(const st_tensor *tensor, uint32_t flags, const char *bytes)
+{
+    st_tensor local = *tensor;
+    st_walk walk;
+    st_walk_init(&walk, tensor);
+    bool is_remote = flags & STEPTRACE_ON_DEVICE && walk.size;
+    if (is_remote && st_walk_is_dense(&walk))
+        return st_device_write(tensor->data, bytes, walk.size);
+    if (is_remote && !st_remote_fetch(&local)) /* what lies in the gaps must stay */
+        return false;
+    walk.data = local.data;
+    st_walk_scatter(&walk, bytes);
+    bool written = !is_remote || st_device_write(tensor->data, local.data, st_tensor_extent(tensor));
+    if (is_remote)
+        free(local.data);
+    return written;
 }
 
 int steptrace_restore(int64_t point, uint32_t index, const struct steptrace_view *view, const int64_t *layout)
@@ -160,14 +186,12 @@ int steptrace_restore(int64_t point, uint32_t index, const struct steptrace_view
     st_tensor tensor = {view->data, view->item_size, view->dimensions, layout};
     if (!fits(value, &tensor) || value->flags & STEPTRACE_WITHHELD)
         return 0;
-    st_walk walk;
-    st_walk_init(&walk, &tensor);
     const st_blob *blob = st_log_blob(plan, value->summary.digest);
     int saved_errno = errno;
-    char *bytes = blob && blob->size == walk.size ? st_value_bytes(plan, value) : NULL;
-    bool restored = bytes != NULL;
+    char *bytes = blob && blob->size == st_tensor_count(&tensor) * tensor.item_size ? st_value_bytes(plan, value) : NULL;
+    bool restored = bytes && scatter(&tensor, view->flags, bytes);
     if (restored)
-        st_walk_scatter(&walk, bytes);
+        st_watch_forgive(&tensor);
     free(bytes);
     errno = saved_errno;
     return restored;

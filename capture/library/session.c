@@ -4,6 +4,9 @@
 #include "base/steps.h"
 #include "capture/library/launch.h"
 #include "capture/library/plan.h"
+#include "capture/library/probe.h"
+#include "capture/library/pulse.h"
+#include "capture/library/watch.h"
 
 #include <dlfcn.h>
 #include <stdarg.h>
@@ -19,6 +22,7 @@ st_session st_the_session = {
     .snapshot_step = -1,
     .first_anomaly = -1,
     .expected = -1,
+    .fill = -1,
 };
 
 static st_session *const session = &st_the_session;
@@ -50,7 +54,7 @@ void st_session_warn(enum st_warning warning, const char *format, ...)
     dprintf(STDERR_FILENO, "steptrace: %s\n", text);
 }
 
-static void stop(const char *reason)
+void st_session_stop(const char *reason)
 {
     st_session_warn(ST_WARN_STOPPED, "recording stopped at step %" PRId64 ": %s. The job goes on.",
                     session->step, reason);
@@ -72,19 +76,19 @@ static void stop_for_errno(const char *action)
 {
     char reason[256];
     snprintf(reason, sizeof reason, "cannot %s (%s)", action, strerror(errno));
-    stop(reason);
+    st_session_stop(reason);
 }
 
 void steptrace_stop(const char *reason)
 {
     ST_LOCKED;
     if (session->mode != STEPTRACE_OFF)
-        stop(reason);
+        st_session_stop(reason);
 }
 
-static void start_next_file(void)
+static void start_next_file(int64_t step)
 {
-    if (st_spool_start_file(&session->spool, session->step))
+    if (st_spool_start_file(&session->spool, step))
         st_link_send(&session->link, (st_message){.kind = ST_SPOOL_CLOSED}, -1);
     else
         stop_for_errno("add a file to the trace");
@@ -94,10 +98,13 @@ void st_session_append(const st_log *log)
 {
     if (session->mode == STEPTRACE_OFF)
         return;
-    if (!st_spool_append(&session->spool, log))
+    if (!st_spool_append(&session->spool, log)) {
         stop_for_errno("write to the trace");
-    else if (log->entries.items[0].kind != STEPTRACE_UPDATE && st_spool_is_full(&session->spool, false))
-        start_next_file();
+        return;
+    }
+    const st_entry *entry = log->entries.items;
+    if (st_spool_is_full(&session->spool, entry->kind == STEPTRACE_UPDATE))
+        start_next_file(entry->step + (entry->kind == STEPTRACE_UPDATE));
 }
 
 void st_session_end_step(void)
@@ -107,8 +114,16 @@ void st_session_end_step(void)
     session->step_began = now;
     session->step++;
     session->points = session->events = 0;
-    if (session->mode == STEPTRACE_RECORD && st_spool_is_full(&session->spool, true))
-        start_next_file();
+}
+
+uint64_t st_session_stream_number(void *stream)
+{
+    ST_LOCKED;
+    stream = stream == (void *)1 ? NULL : stream; /* both name CUDA's legacy default stream */
+    for (size_t i = 0; i < session->streams.count; i++)
+        if (session->streams.items[i] == stream)
+            return i + 1;
+    return ST_PUSH(session->streams, stream) ? session->streams.count : 0;
 }
 
 int steptrace_mode(void)
@@ -126,6 +141,8 @@ static void leave_in_child(void)
     session->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     session->mode = STEPTRACE_OFF;
     st_spool_close(&session->spool);
+    for (size_t i = 0; i < ST_SLOTS; i++) /* a child must not call the driver */
+        session->link.slots[i].pinned = session->link.slots[i].staging = false;
     st_link_close(&session->link);
 }
 
@@ -143,6 +160,7 @@ static void start_recording(const char *const *argv, const char *directory)
     session->mode = STEPTRACE_RECORD;
     session->cadence.every = st_environment_count(ST_ENV_SNAPSHOT_EVERY, 0);
     session->record_budget = (uint64_t)st_environment_count(ST_ENV_RECORD_BYTES, INT64_MAX);
+    session->has_ring = st_environment_count(ST_ENV_RING, 0);
     int64_t rank = own_rank();
     if (!st_spool_claim(&session->spool, getenv(ST_ENV_TRACE), rank)) {
         stop_for_errno("write to the trace");
@@ -165,9 +183,12 @@ static void start_replay(void)
     *(void **)&isolated = dlsym(RTLD_DEFAULT, "steptrace_isolated");
     st_error error = {0};
     if (!isolated || !isolated())
-        stop("this process is not isolated from your files, so it may not run");
-    else if (!st_plan_load(session, &error))
-        stop(error.text);
+        st_session_stop("this process is not isolated from your files, so it may not run");
+    else if (!st_plan_load(session, &error) || !st_watch_load(&error))
+        st_session_stop(error.text);
+    session->blocking = !st_environment_count(ST_ENV_ON_STREAM, 0);
+    session->fill = (int)st_environment_count(ST_ENV_FILL, -1);
+    st_pulse_open();
 }
 
 int steptrace_attach(const char *const *argv, const char *directory)
@@ -180,6 +201,7 @@ int steptrace_attach(const char *const *argv, const char *directory)
     pthread_atfork(NULL, NULL, leave_in_child);
     const char *event_steps = getenv(ST_ENV_EVENTS);
     session->event_steps = event_steps ? strdup(event_steps) : NULL;
+    session->directory = directory ? strdup(directory) : NULL;
     session->step_began = st_steady_time();
     if (mode == STEPTRACE_RECORD)
         start_recording(argv, directory);
@@ -196,9 +218,9 @@ int64_t steptrace_step(void)
 
 uint32_t steptrace_wanted(void)
 {
-    ST_LOCKED;
     if (session->mode == STEPTRACE_OFF)
         return 0;
+    ST_LOCKED;
     uint32_t wishes = STEPTRACE_WANT_POINTS;
     if (session->event_steps && st_steps_contain(session->event_steps, session->step))
         wishes |= STEPTRACE_WANT_EVENTS;
@@ -207,6 +229,26 @@ uint32_t steptrace_wanted(void)
     if (session->snapshot_step != session->step && st_cadence_is_due(&session->cadence, session->step))
         wishes |= STEPTRACE_WANT_SNAPSHOT;
     return wishes;
+}
+
+uint32_t steptrace_private_wishes(void)
+{
+    if (session->mode == STEPTRACE_OFF)
+        return 0;
+    uint32_t wishes = session->has_ring ? ST_PROBE_RING : 0;
+    if (session->event_steps && steptrace_wanted() & STEPTRACE_WANT_EVENTS)
+        wishes |= ST_PROBE_EVENTS | (session->blocking ? ST_PROBE_BLOCKING : 0);
+    return wishes;
+}
+
+bool steptrace_private_is_native(void)
+{
+    return session->is_native;
+}
+
+int steptrace_fill(void)
+{
+    return session->fill;
 }
 
 void steptrace_use_threads(void (*parallel)(void (*)(void *), void *, unsigned, unsigned), unsigned count)

@@ -17,12 +17,26 @@ typedef struct {
     int32_t points, events; /* in this step */
     char *event_steps;
     st_spool spool;
+    struct steptrace_entry *queued; /* the oldest that waits for the device */
+    ST_ARRAY(void *) streams;       /* in the order of their first use */
+
+    /* Set on attaching, and read without the lock. */
+    char *directory;
+    bool is_native, has_ring;
+    bool blocking; /* a replay that waits for each event's work */
+    bool careful;  /* a replay of a step that may not end */
+    int fill;
+
+    /* A native trainer's place in its step. */
+    atomic_uint phase;
+    atomic_int micro_batch;
 
     /* Recording. */
     st_link link;
     st_cadence cadence;
     int64_t snapshot_step, first_anomaly;
     uint64_t record_budget, non_finite_state;
+    atomic_bool weights_change_early; /* so their copies cannot overlap the step */
 
     /* Replay. */
     st_log plan;
@@ -45,14 +59,20 @@ void st_session_unlock(const st_guard *guard);
 /* Holds the lock and keeps errno until the end of the enclosing block. */
 #define ST_LOCKED st_guard guard __attribute__((cleanup(st_session_unlock), unused)) = st_session_lock()
 
+/* Counts from 1. Takes the lock. */
+uint64_t st_session_stream_number(void *stream);
+
 /* The rest need the lock. Each warning is printed once. */
 enum st_warning {
     ST_WARN_STOPPED,
     ST_WARN_RECORDER,
     ST_WARN_MEMORY,
-    ST_WARN_BUDGET
+    ST_WARN_BUDGET,
+    ST_WARN_TORN,
+    ST_WARN_RING
 };
 void st_session_warn(enum st_warning warning, const char *format, ...) ST_PRINTF(2);
+void st_session_stop(const char *reason);
 void st_session_append(const st_log *log);
 void st_session_end_step(void);
 

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/frame.h"
 #include "capture/library/spool.h"
+#include "device/device.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -26,8 +27,22 @@ bool st_link_open(st_link *link, const char *run, int64_t attempt, int64_t rank)
     return false;
 }
 
+bool st_slot_pin(st_slot *slot)
+{
+    slot->pinned = slot->pinned || st_device_pin(slot->memory, slot->capacity);
+    return slot->pinned;
+}
+
+static void unpin(st_slot *slot)
+{
+    if (slot->pinned)
+        st_device_unpin(slot->memory);
+    slot->pinned = false;
+}
+
 static void release(st_slot *slot)
 {
+    unpin(slot);
     if (slot->memory) {
         munmap(slot->memory, slot->capacity);
         close(slot->file);
@@ -41,7 +56,8 @@ void st_link_close(st_link *link)
         close(link->socket);
     link->socket = -1;
     for (size_t i = 0; i < ST_SLOTS; i++)
-        release(&link->slots[i]);
+        if (!link->slots[i].staging)
+            release(&link->slots[i]);
 }
 
 bool st_link_send(st_link *link, st_message message, int file)
@@ -78,12 +94,13 @@ st_slot *st_link_take_slot(st_link *link, int milliseconds)
     while (link->socket >= 0) {
         collect_replies(link);
         for (size_t i = 0; i < ST_SLOTS && link->socket >= 0; i++) {
-            if (!link->slots[i].busy) {
+            if (!link->slots[i].busy && !link->slots[i].staging) {
+                link->slots[i].staging = true;
                 link->slots[i].used = 0;
                 return &link->slots[i];
             }
         }
-        int64_t left = (deadline - st_steady_time()) / 1000000;
+        int64_t left = (deadline - st_steady_time() + 999999) / 1000000;
         if (left <= 0 || link->socket < 0)
             break;
         poll(&(struct pollfd){.fd = link->socket, .events = POLLIN}, 1, (int)left);
@@ -129,6 +146,7 @@ static bool grow(st_slot *slot, size_t capacity)
     /* Leave the job at least twice what the slot takes. */
     if (available_memory() < 2 * capacity + (capacity - slot->capacity) || !st_within_file_limit(capacity))
         return false;
+    unpin(slot);
     int file = slot->memory ? slot->file : memfd_create("steptrace-snapshot", MFD_CLOEXEC);
     void *memory = MAP_FAILED;
     if (file >= 0 && ftruncate(file, (off_t)capacity) == 0)

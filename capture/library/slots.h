@@ -9,7 +9,9 @@ typedef struct {
     int file;
     char *memory;
     size_t capacity, used;
-    bool busy; /* with the recorder */
+    bool staging; /* with an entry; the device may be copying into it */
+    bool busy;    /* with the recorder */
+    bool pinned;
 } st_slot;
 
 typedef struct {
@@ -28,6 +30,8 @@ st_slot *st_link_take_slot(st_link *link, int milliseconds);
 
 /* Room for `size` more bytes, or NULL if the machine has none to spare. Moves slot->memory. */
 char *st_slot_reserve(st_slot *slot, size_t size);
+
+bool st_slot_pin(st_slot *slot);
 
 bool st_link_submit(st_link *link, st_slot *slot, const st_log *snapshot, int64_t first_anomaly);
 

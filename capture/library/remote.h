@@ -1,0 +1,24 @@
+/* Values that live on a device. */
+#ifndef ST_REMOTE_H
+#define ST_REMOTE_H
+
+#include "capture/library/entry.h"
+
+/* Queues the digests of the values added since the last call. Only a blocking replay waits for them. */
+void st_remote_launch(struct steptrace_entry *entry);
+
+/* A batch of the entry that has not arrived, or NULL. */
+const st_batch *st_remote_outstanding(const struct steptrace_entry *entry);
+
+/* Takes in what has arrived, and drops the values of what has not. */
+void st_remote_collect(struct steptrace_entry *entry);
+
+/* The rest wait for the device. */
+
+/* Points the tensor at a copy of its span on the host, which the caller frees. */
+bool st_remote_fetch(st_tensor *tensor);
+
+/* For a tensor on the device or on the host, as `flags` say. */
+bool st_summarise_anywhere(const st_tensor *tensor, st_number number, uint32_t flags, st_summary *summary);
+
+#endif

@@ -1,0 +1,132 @@
+/* Adding a value to an entry: digesting it, and keeping its bytes. */
+#include "capture/library/entry.h"
+
+#include <string.h>
+
+static st_session *const session = &st_the_session;
+
+static void keep_bytes(st_log *log, const st_tensor *tensor, st_digest digest)
+{
+    st_walk walk;
+    st_walk_init(&walk, tensor);
+    if (st_log_blob(log, digest))
+        return;
+    if (!ST_RESERVE(log->bytes, walk.size)) {
+        log->exhausted = true;
+        return;
+    }
+    st_walk_gather(&walk, 0, walk.size, log->bytes.items + log->bytes.count);
+    st_log_add_blob(log, (st_blob){.digest = digest, .size = walk.size, .offset = log->bytes.count});
+    log->bytes.count += walk.size;
+}
+
+char *st_entry_reserve(struct steptrace_entry *entry, size_t size)
+{
+    char *room = st_slot_reserve(entry->slot, size);
+    if (room)
+        return room;
+    ST_LOCKED;
+    st_session_warn(ST_WARN_MEMORY,
+                    "no snapshot at step %" PRId64 ": it does not fit in the memory or "
+                    "the file size limit that is left. The job and its records go on.",
+                    session->step);
+    entry->slot->staging = false;
+    entry->slot = NULL;
+    return NULL;
+}
+
+/* Copies and digests in one pass. */
+static st_summary stage(struct steptrace_entry *entry, const st_tensor *tensor, st_number number)
+{
+    size_t size = st_tensor_count(tensor) * tensor->item_size;
+    char *copy = st_entry_reserve(entry, size);
+    st_summary summary = st_summarise(tensor, number, copy);
+    if (copy && !st_log_blob(&entry->log, summary.digest)) {
+        st_string file = st_log_intern(&entry->log, ST_SLOT_FILE);
+        st_log_add_blob(&entry->log, (st_blob){summary.digest, size, entry->slot->used, file, 0});
+        entry->slot->used += size;
+    }
+    return summary;
+}
+
+/* Text and operands are always kept. A replay keeps nothing else, since the recording has it. */
+bool st_entry_wants_bytes(struct steptrace_entry *entry, const st_value *value)
+{
+    if (!(value->flags & STEPTRACE_STORE) || st_entry_row(entry)->kind == STEPTRACE_SNAPSHOT)
+        return false;
+    if (st_value_is_text(&entry->log, value) || value->role == STEPTRACE_READ)
+        return true;
+    ST_LOCKED;
+    if (entry->mode != STEPTRACE_RECORD || session->spool.total_size <= session->record_budget)
+        return entry->mode == STEPTRACE_RECORD;
+    st_session_warn(ST_WARN_BUDGET,
+                    "the disk budget is used up, so steps from %" PRId64 " on keep digests "
+                    "but not their inputs. Next time: raise --disk-budget",
+                    session->step);
+    return false;
+}
+
+/* An entry that has to queue may end up in a later file than the present one. */
+bool st_entry_is_in_spool(const struct steptrace_entry *entry, st_digest digest)
+{
+    ST_LOCKED;
+    return (!session->queued || session->queued == entry) && st_spool_holds(&session->spool, digest);
+}
+
+void st_entry_measure(struct steptrace_entry *entry, st_value *value, const st_tensor *tensor)
+{
+    st_number number = st_value_number(&entry->log, value);
+    bool staged = value->flags & STEPTRACE_STORE && entry->slot;
+    value->summary = staged ? stage(entry, tensor, number) : st_summarise(tensor, number, NULL);
+    if (number != ST_OPAQUE && st_tensor_count(tensor) == 1) {
+        value->sample = st_number_read(number, tensor->data);
+        value->flags |= STEPTRACE_SAMPLED;
+    }
+    if (st_entry_wants_bytes(entry, value) && !st_entry_is_in_spool(entry, value->summary.digest))
+        keep_bytes(&entry->log, tensor, value->summary.digest);
+}
+
+static bool takes(struct steptrace_entry *entry, const struct steptrace_view *view)
+{
+    return entry && view->size >= sizeof *view && view->dimensions <= STEPTRACE_MAX_DIMENSIONS &&
+           view->item_size &&
+           !(st_entry_row(entry)->flags & STEPTRACE_WARM_UP && st_entry_is_point(st_entry_row(entry)));
+}
+
+void st_entry_add(struct steptrace_entry *entry, const char *name, const char *dtype,
+                  const struct steptrace_view *view, const int64_t *layout)
+{
+    if (!takes(entry, view))
+        return;
+    int saved_errno = errno;
+    st_log *log = &entry->log;
+    st_value value = {
+        .storage = view->storage,
+        .offset = view->offset,
+        .name = st_log_intern(log, name),
+        .dtype = st_log_intern(log, dtype),
+        .item = view->item,
+        .role = (uint16_t)view->role,
+        .flags = (uint16_t)view->flags,
+        .item_size = (uint16_t)view->item_size,
+        .dimensions = (uint16_t)view->dimensions,
+    };
+    if (!(view->flags & STEPTRACE_ON_DEVICE))
+        st_entry_measure(entry, &value, &(st_tensor){view->data, view->item_size, view->dimensions, layout});
+    else
+        log->exhausted |= !ST_PUSH(entry->awaited, ((st_awaited){.value = log->values.count}));
+    st_log_add_value(log, value, layout);
+    log->exhausted |= !ST_PUSH(entry->data, view->data);
+    errno = saved_errno;
+}
+
+void steptrace_add(struct steptrace_entry *entry, const char *name, const char *dtype,
+                   const struct steptrace_view *view, const int64_t *layout)
+{
+    if (!takes(entry, view))
+        return;
+    struct steptrace_view placed = *view;
+    if (view->flags & STEPTRACE_ON_DEVICE && view->storage)
+        st_regions_learn(&placed, dtype, layout);
+    st_entry_add(entry, name, dtype, &placed, layout);
+}

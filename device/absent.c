@@ -1,0 +1,35 @@
+/* Stands in for this folder in a build without CUDA. No batch is ever made. */
+#include "device/checkup.h"
+#include "device/device.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters)
+// clang-format off
+bool st_device_is_present(void) { return false; }
+bool st_device_is_capturing(void *stream) { return false; }
+bool st_device_find_allocation(uintptr_t address, uintptr_t *start, size_t *size) { return false; }
+void st_device_fill(void *device, int byte, size_t size, void *stream) {}
+bool st_device_synchronise(void) { return false; }
+bool st_device_read(void *host, const void *device, size_t size) { return false; }
+bool st_device_write(void *device, const void *host, size_t size) { return false; }
+bool st_device_pin(void *memory, size_t size) { return false; }
+void st_device_unpin(void *memory) {}
+void st_device_await_copies(void *stream) {}
+bool st_batch_takes(const st_tensor *tensor) { return false; }
+st_batch *st_batch_launch(const st_batch_item *items, size_t count, void *stream) { return NULL; }
+bool st_batch_wait(const st_batch *batch) { return false; }
+const char *st_batch_fault(const st_batch *batch) { return NULL; }
+bool st_batch_has_arrived(const st_batch *batch) { return false; }
+st_summary st_batch_summary(const st_batch *batch, size_t item) { return (st_summary){.norm = 0}; }
+double st_batch_first_number(const st_batch *batch, size_t item) { return 0; }
+const void *st_batch_bytes(const st_batch *batch, size_t item) { return NULL; }
+void st_batch_free(st_batch *batch) {}
+// clang-format on
+
+void st_device_check(st_checks *checks, const char *probe, const char *prefix)
+{
+    char *detail = st_format("left out of this build, which found no nvcc 13: kernels are not observed, and "
+                             "PyTorch's CUDA tensors are copied to the host");
+    ST_ADD(*checks, ((st_check){"CUDA path", ST_ABSENT, detail}));
+}
+// NOLINTEND(misc-unused-parameters)
