@@ -1,0 +1,1 @@
+"""scripts/gpu-suite: the harness, and the claims that it checks."""
