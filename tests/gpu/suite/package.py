@@ -18,9 +18,9 @@ SYSTEM_LIBRARY = re.compile(r"lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s)\.so")
 def call(*command: object) -> str:
     environment = {name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"}
     words = list(map(str, command))
-    result = subprocess.run(words, env=environment, stdout=subprocess.PIPE, text=True)
+    result = subprocess.run(words, env=environment, capture_output=True, text=True)
     if result.returncode:
-        raise SystemExit(f"{result.stdout}gpu-suite: this failed: {' '.join(words)}")
+        raise SystemExit(f"{result.stderr}gpu-suite: this failed: {' '.join(words)}")
     return result.stdout
 
 

@@ -58,8 +58,8 @@ def native(name: str, *arguments: object) -> list[object]:
         raise NotRun(f"{name} is not built. Next: scripts/gpu-suite build")
     spec = importlib.util.find_spec("nvidia")
     homes = (spec and spec.submodule_search_locations) or []
-    folders = [setup.prefix / "lib/steptrace", *(Path(home, "cu13/lib") for home in homes)]
-    words = [*map(str, folders), *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
+    inherited = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    words = [f"{setup.prefix}/lib/steptrace", *inherited, *(f"{home}/cu13/lib" for home in homes)]
     os.environ["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, words)))
     return [setup.programs / name, *arguments]
 
