@@ -66,9 +66,9 @@ class Model(nn.Module):
         return x * gate[0].sqrt()
 
     def with_uninitialised(self, x, planted):
-        scratch = torch.empty_like(x)
+        scratch = torch.empty_like(x)  # uninitialised
         scratch[: ROWS // 2 if planted else ROWS].fill_(0.5)
-        return x + scratch  # uninitialised
+        return x + scratch
 
     def with_overflow(self, x, planted):
         return (x * (1000 if planted else 1)).exp()  # overflow

@@ -16,22 +16,23 @@ NATIVE_SOURCE = tools.ROOT / "examples/native/trainer.c"
 
 @dataclass(frozen=True)
 class Fault:
-    """`kernel` is a pattern. A library's error has no kernel, so there it is the call's."""
+    """`culprit` is a pattern for the finding's `field`. An allocation or a refused call has no kernel."""
 
     name: str
     kind: str
-    kernel: str
+    culprit: str
+    field: str = "kernel"
     on_cpu: bool = True
 
 
 TORCH_FAULTS = [
     Fault("race", "race", "log_kernel", on_cpu=False),
-    Fault("uninitialised", "uninitialised_read", "CUDAFunctor_add"),
+    Fault("uninitialised", "uninitialised_read", "^aten.empty_like$", "op"),
     Fault("overrun", "unseen_write", "^suite_copy$"),
     Fault("assert", "fault", "(?i)index|gather"),
     Fault("illegal", "fault", "^suite_copy$"),
     Fault("misaligned", "fault", "^suite_copy$", on_cpu=False),
-    Fault("gemm", "library_error", "cublasSgemm", on_cpu=False),
+    Fault("gemm", "library_error", "^cublasSgemm", "op", on_cpu=False),
     Fault("overflow", "non_finite", "exp_kernel"),
     Fault("stuck", "stuck", "^suite_spin$"),
 ]
@@ -42,7 +43,7 @@ NATIVE_FAULTS = [
     Fault("assert", "fault", "^embed$"),
     Fault("illegal", "fault", "^cross_entropy$"),
     Fault("misaligned", "fault", "^relu$"),
-    Fault("gemm", "library_error", "gemm"),
+    Fault("gemm", "library_error", "gemm", "op"),
     Fault("overflow", "non_finite", "^exponentiate$"),
     Fault("stuck", "stuck", "^mean_loss$"),
 ]
@@ -71,9 +72,9 @@ def require_place(finding: Json, kind: str, source: Path, name: str) -> None:
     require(found == expected, f"found {found}, not {expected}: {finding['summary']}")
 
 
-def require_kernel(finding: Json, fault: Fault) -> str:
-    name = (finding["op"] if fault.kind == "library_error" else finding["kernel"]) or ""
-    require(re.search(fault.kernel, name), f"it accuses {name or 'no kernel'}, not {fault.kernel}")
+def require_culprit(finding: Json, fault: Fault) -> str:
+    name = finding[fault.field] or finding["kernel"] or ""  # the CPU twin's GEMM is a kernel
+    require(re.search(fault.culprit, name), f"it accuses {name or 'nothing'}, not {fault.culprit}")
     return name[:60]
 
 
@@ -87,13 +88,14 @@ def in_torch(fault: Fault) -> str | None:
             return None
         require(findings, "no fault follows the bad index")
     require_place(findings[0], fault.kind, TORCH_SOURCE, fault.name)
-    return None if tools.setup.rehearsal else require_kernel(findings[0], fault)
+    has_no_kernels = tools.setup.rehearsal and fault.field == "kernel"
+    return None if has_no_kernels else require_culprit(findings[0], fault)
 
 
 def in_native(fault: Fault) -> str:
     findings = find(tools.native("trainer_cpu" if tools.setup.rehearsal else "trainer", fault.name), fault)
     require_place(findings[0], fault.kind, NATIVE_SOURCE, fault.name)
-    return require_kernel(findings[0], fault)
+    return require_culprit(findings[0], fault)
 
 
 CHECKS = [
