@@ -23,7 +23,8 @@ void st_digest_use_threads(st_parallel_function *parallel, unsigned threads);
 /* Also writes the tensor's bytes, in the stored order, to `copy` unless that is NULL. */
 st_summary st_summarise(const st_tensor *tensor, st_number number, void *copy);
 
-/* The same for a tensor of `size` bytes whose leaves were made elsewhere: st_leaf rows, `stride` bytes apart. */
+/* The same for a tensor of `size` bytes whose leaves were made elsewhere: st_leaf rows, `stride` bytes apart.
+ */
 st_summary st_summarise_leaves(const void *leaves, size_t stride, size_t size, size_t item_size);
 
 st_digest st_digest_bytes(const void *bytes, size_t size);

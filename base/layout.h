@@ -11,5 +11,6 @@
 #define ST_RANK_DIRECTORY ST_ATTEMPT_DIRECTORY "/rank-%" PRId64
 #define ST_SEGMENT_FILE "records-%06" PRId64 "-step-%" PRId64 ".%s" /* sequence, first step, h5 or spool */
 #define ST_SNAPSHOT_FILE "snapshot-%09" PRId64 ".h5"
+#define ST_LAUNCHES_FILE "launches.h5"
 
 #endif

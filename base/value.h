@@ -35,6 +35,12 @@ bool st_value_same(const st_log *a_log, const st_value *a, const st_log *b_log, 
 /* The relative difference of two values' norms and peaks: a lower bound on how far apart they are. */
 double st_value_distance(const st_value *a, const st_value *b);
 
+/* An allocation of the driver's of which nothing is known: its digest never accuses alone. */
+static inline bool st_value_is_anonymous(const st_log *log, const st_value *value)
+{
+    return value->flags & STEPTRACE_GUESSED && st_value_number(log, value) == ST_OPAQUE;
+}
+
 static inline bool st_role_is_state_tensor(uint16_t role)
 {
     return role == STEPTRACE_WEIGHT || role == STEPTRACE_BUFFER || role == STEPTRACE_MOMENT;

@@ -40,7 +40,8 @@ static void report_difference(st_verdict *verdict, const st_difference *differen
         st_verdict_note(verdict, st_format("The first stored event that differs is %s.", difference->event));
     const st_parting *first = &difference->first;
     if (difference->count) {
-        verdict->symptom = (st_symptom){"divergence", first->place.step, rank, describe_parting(first), {0}};
+        verdict->symptom =
+            (st_symptom){"divergence", first->place.step, rank, describe_parting(first), {0}, NULL};
         verdict->conclusion = ST_FOUND;
     }
 }

@@ -111,7 +111,8 @@ static bool follow_reads(tracer *self, int side, const st_entry *entry, const st
     const st_divergence *divergence = self->divergence;
     bool any = false;
     ST_EACH_VALUE (read, log_of(divergence, side), entry) {
-        if (write ? !st_flow_feeds(read, write) : read->role != STEPTRACE_READ)
+        if ((write ? !st_flow_feeds(read, write) : read->role != STEPTRACE_READ) ||
+            st_flow_is_leftover(&divergence->sides[side].flow, read))
             continue;
         const st_value *twin = twin_operand(divergence, side, entry, read);
         if (differs(divergence, side, read, twin)) {
@@ -164,7 +165,7 @@ static void examine(tracer *self, int side, const st_value *write, const st_valu
     st_origin_kind kind = ST_ORIGIN_COMPUTED;
     if (!twin)
         kind = ST_ORIGIN_UNPAIRED;
-    else if (strcmp(st_log_text(log, entry->name), "aten.lift_fresh") == 0)
+    else if (st_flow_brings_in_data(log, entry))
         kind = ST_ORIGIN_OUTSIDE;
     else if (strcmp(st_log_text(log, entry->detail), st_log_text(log_of(divergence, !side), twin->detail)) !=
              0)
@@ -227,7 +228,7 @@ static void follow(tracer *self, lead from)
 static void follow_failure(tracer *self, const st_entry *failure)
 {
     const st_entry *last = failure;
-    while (last > log_of(self->divergence, ST_BAD)->entries.items && last->kind != STEPTRACE_OPERATOR)
+    while (last > log_of(self->divergence, ST_BAD)->entries.items && !st_entry_is_work(last))
         last--;
     if (!(last->flags & STEPTRACE_FAILED) || !follow_reads(self, ST_BAD, last, NULL))
         follow_host_read(self, ST_BAD, failure);

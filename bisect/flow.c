@@ -32,7 +32,8 @@ static void link_entry(st_flow *flow, st_map *written, const st_entry *entry)
     ST_EACH_VALUE (value, log, entry) {
         uint64_t storage = storage_of(log, value);
         st_map *chains = value->role == STEPTRACE_WRITE ? written : &flow->named;
-        bool is_linked = storage && value->role != STEPTRACE_READ && value->role != STEPTRACE_RESYNCED;
+        bool is_linked = storage && value->role != STEPTRACE_READ && value->role != STEPTRACE_RESYNCED &&
+                         !st_entry_is_nested(entry); /* the event around it speaks for it */
         flow->siblings[st_flow_index(flow, value)] = is_linked ? st_map_get(chains, storage) : ST_NONE;
         if (is_linked)
             st_need(st_map_set(chains, storage, st_flow_index(flow, value)));
@@ -93,9 +94,13 @@ static bool covers(const st_log *log, const st_value *write, const st_value *val
 
 const st_value *st_flow_next_write(const st_flow *flow, const st_value *value, const st_value *previous)
 {
+    return previous && covers(flow->log, previous, value) ? NULL
+                                                          : st_flow_write_before(flow, value, previous);
+}
+
+const st_value *st_flow_write_before(const st_flow *flow, const st_value *value, const st_value *previous)
+{
     const st_log *log = flow->log;
-    if (previous && covers(log, previous, value))
-        return NULL;
     size_t at =
         previous ? flow->siblings[st_flow_index(flow, previous)] : flow->writes[st_flow_index(flow, value)];
     span wanted = span_of(log, value);
@@ -149,4 +154,57 @@ const st_value *st_flow_batch_source(const st_flow *flow, const st_value *value)
                 value = read;
     }
     return found;
+}
+
+bool st_flow_is_leftover(const st_flow *flow, const st_value *read)
+{
+    const st_value *last = read->flags & STEPTRACE_SCANNED ? st_flow_next_write(flow, read, NULL) : NULL;
+    if (last && st_flow_owner(flow, last)->flags & STEPTRACE_UNWRITTEN)
+        ST_EACH_VALUE (write, flow->log, st_flow_owner(flow, read))
+            if (write->role == STEPTRACE_WRITE && write->storage == read->storage)
+                return true;
+    return false;
+}
+
+bool st_flow_brings_in_data(const st_log *log, const st_entry *entry)
+{
+    const char *name = st_log_text(log, entry->name);
+    if (entry->kind == STEPTRACE_OPERATOR)
+        return strcmp(name, "aten.lift_fresh") == 0;
+    if (entry->kind != STEPTRACE_COPY)
+        return entry->kind == STEPTRACE_KERNEL && entry->phase == STEPTRACE_PHASE_DATA && !entry->stream;
+    return strstr(name, "Memcpy") && entry->value_count &&
+           log->values.items[entry->first_value].role != STEPTRACE_READ;
+}
+
+bool *st_flow_slice(const st_flow *flow, const st_entry *root)
+{
+    const st_log *log = flow->log;
+    bool *slice = st_allocate(log->entries.count, sizeof *slice);
+    slice[st_log_index(log, root)] = true;
+    for (size_t i = st_log_index(log, root) + 1; i-- > 0;)
+        ST_EACH_VALUE (read, log, &log->entries.items[i])
+            if (slice[i] && read->role != STEPTRACE_WRITE)
+                ST_EACH_WRITE (write, flow, read)
+                    slice[flow->owners[st_flow_index(flow, write)]] = true;
+    return slice;
+}
+
+bool st_flow_is_read_later(const st_flow *flow, const st_entry *event, const bool *slice)
+{
+    const st_log *log = flow->log;
+    ST_EACH_VALUE (given, log, event) {
+        for (const st_entry *later = event + 1;
+             given->flags & STEPTRACE_SCANNED && later < log->entries.items + log->entries.count; later++) {
+            ST_EACH_VALUE (read, log, later) {
+                if (read->storage != given->storage || read->role == STEPTRACE_WRITE ||
+                    !slice[st_log_index(log, later)])
+                    continue;
+                const st_value *last = st_flow_next_write(flow, read, NULL);
+                if (!last || st_flow_owner(flow, last) < event)
+                    return true;
+            }
+        }
+    }
+    return false;
 }

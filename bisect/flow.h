@@ -29,6 +29,9 @@ static inline const st_entry *st_flow_owner(const st_flow *flow, const st_value 
  * one that covers it. */
 const st_value *st_flow_next_write(const st_flow *flow, const st_value *value, const st_value *previous);
 
+/* The same, even past one that covers it. */
+const st_value *st_flow_write_before(const st_flow *flow, const st_value *value, const st_value *previous);
+
 #define ST_EACH_WRITE(write, flow, value) \
     for (const st_value *(write) = NULL; ((write) = st_flow_next_write(flow, value, write));)
 
@@ -38,6 +41,18 @@ const st_value *st_flow_name(const st_flow *flow, const st_value *value, bool as
 
 /* The batch that a value's largest inputs lead back to, or NULL. */
 const st_value *st_flow_batch_source(const st_flow *flow, const st_value *value);
+
+/* Whether a kernel's read is only what its output held before: fresh memory, which it then wrote. */
+bool st_flow_is_leftover(const st_flow *flow, const st_value *read);
+
+/* Whether an event hands data from outside to the job, rather than computing it. */
+bool st_flow_brings_in_data(const st_log *log, const st_entry *entry);
+
+/* By entry: `root` and all that its reads depend on. The caller frees it. */
+bool *st_flow_slice(const st_flow *flow, const st_entry *root);
+
+/* Whether a later entry of the slice reads one of an event's buffers with no write in between. */
+bool st_flow_is_read_later(const st_flow *flow, const st_entry *event, const bool *slice);
 
 /* In an operator over lists, whether a read can affect a write. */
 static inline bool st_flow_feeds(const st_value *read, const st_value *write)

@@ -92,7 +92,8 @@ static st_cause inherited_cause(const st_taint *taint, const st_entry *entry, co
     st_cause by_kind[3] = {{0}};
     bool had_positive = false;
     ST_EACH_VALUE (read, taint->flow.log, entry) {
-        if (!st_flow_feeds(read, write) || !st_non_finite(&read->summary))
+        if (!st_flow_feeds(read, write) || !st_non_finite(&read->summary) ||
+            st_flow_is_leftover(&taint->flow, read))
             continue;
         size_t kind = read->summary.nans ? 0 : read->summary.positive_infinities ? 1 : 2;
         had_positive |= read->summary.positive_infinities > 0;
@@ -118,7 +119,7 @@ static st_cause cause_of_write(const st_taint *taint, const st_entry *entry, con
         return (st_cause){ST_CAUSE_UNWRITTEN, entry, write};
     const char *scalars = st_log_text(log, entry->detail);
     bool given_nan = strstr(scalars, "NaN") != NULL;
-    bool from_outside = strcmp(st_log_text(log, entry->name), "aten.lift_fresh") == 0;
+    bool from_outside = st_flow_brings_in_data(log, entry);
     bool is_arithmetic =
         fnmatch("aten.@(add|sub|mul|div)?(_)", st_log_text(log, entry->name), FNM_EXTMATCH) == 0;
     bool from_host =
@@ -173,7 +174,8 @@ void st_taint_init(st_taint *taint, const st_log *log, const st_history *history
     ST_EACH_ENTRY (entry, log) {
         if (entry->kind == STEPTRACE_FETCH)
             blame_batch(taint, entry);
-        if (entry->flags & STEPTRACE_HOST_READ && is_strong(cause_of_reads(taint, entry)))
+        if (st_entry_is_work(entry) && entry->flags & STEPTRACE_HOST_READ &&
+            is_strong(cause_of_reads(taint, entry)))
             on_host = cause_of_reads(taint, entry);
         ST_EACH_VALUE (write, log, entry)
             if (write->role == STEPTRACE_WRITE && st_non_finite(&write->summary))
@@ -215,7 +217,7 @@ st_cause st_taint_cause_of_failure(const st_taint *taint, const st_entry *failed
     size_t tried = 0;
     for (size_t i = log->entries.count; !failed && !cause.kind && tried < HOST_READS_TRIED && i-- > 0;) {
         const st_entry *entry = &log->entries.items[i];
-        if (entry->kind != STEPTRACE_OPERATOR || (tried > 0 && !(entry->flags & STEPTRACE_HOST_READ)))
+        if (!st_entry_is_work(entry) || (tried > 0 && !(entry->flags & STEPTRACE_HOST_READ)))
             continue;
         tried++;
         cause = entry->flags & STEPTRACE_HOST_READ ? cause_of_test(taint, entry) : cause;

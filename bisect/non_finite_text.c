@@ -29,12 +29,14 @@ static st_short place_of(const st_log *log, const st_value *value)
     return place;
 }
 
-static char *describe_operands(const st_log *log, const st_entry *entry, const st_value *write)
+static char *describe_operands(const st_flow *flow, const st_entry *entry, const st_value *write)
 {
+    const st_log *log = flow->log;
     char *text = st_format("%s", "");
     size_t count = 0;
     ST_EACH_VALUE (read, log, entry) {
-        if (!st_flow_feeds(read, write) || st_value_number(log, read) == ST_OPAQUE || ++count > 4)
+        if (!st_flow_feeds(read, write) || st_value_number(log, read) == ST_OPAQUE ||
+            st_flow_is_leftover(flow, read) || ++count > 4)
             continue;
         bool sampled = read->flags & STEPTRACE_SAMPLED;
         char *longer = st_format("%s%s %s %s %g", text, count > 1 ? "," : ":", st_log_text(log, read->name),
@@ -66,8 +68,9 @@ static st_finding describe_operator(const st_taint *taint, st_cause cause)
     const st_value *write = cause.value;
     bool masked = false;
     ST_EACH_VALUE (read, log, cause.entry)
-        masked |= st_flow_feeds(read, write) && st_non_finite(&read->summary);
-    char *operands = describe_operands(log, cause.entry, write);
+        masked |= st_flow_feeds(read, write) && st_non_finite(&read->summary) &&
+                  !st_flow_is_leftover(&taint->flow, read);
+    char *operands = describe_operands(&taint->flow, cause.entry, write);
     char *summary = st_format("wrote %s%s from %s%s", badness(write), place_of(log, write).text,
                               masked ? "a mask's infinities" : "finite inputs", operands);
     free(operands);
@@ -77,13 +80,14 @@ static st_finding describe_operator(const st_taint *taint, st_cause cause)
            st_format("the result is %s%s, with %" PRIu64 " of %" PRIu64 " not finite",
                      st_log_text(log, write->dtype), st_show_list(tensor.layout, tensor.dimensions).text,
                      st_non_finite(&write->summary), st_tensor_count(&tensor)));
-    if (cause.entry->detail)
+    if (cause.entry->detail && cause.entry->kind != STEPTRACE_KERNEL)
         ST_ADD(finding.details,
                st_format("its other arguments: %.300s", st_log_text(log, cause.entry->detail)));
-    if (cause.entry->phase == STEPTRACE_PHASE_BACKWARD)
+    if (cause.entry->phase == STEPTRACE_PHASE_BACKWARD && cause.entry->kind == STEPTRACE_OPERATOR)
         ST_ADD(finding.details, st_format("this is the backward pass of the line above"));
     note_batch(&finding, taint, cause);
     const st_value *name = st_flow_name(&taint->flow, write, false);
+    name = !name && write->flags & STEPTRACE_SCANNED ? write : name;
     finding.tensor = name ? st_format("%s", st_log_text(log, name->name)) : NULL;
     return finding;
 }
@@ -108,7 +112,7 @@ static st_finding describe_data(const st_taint *taint, st_cause cause)
     reader.kind = STEPTRACE_CALL;
     st_finding finding = st_finding_at("non_finite", log, &reader, summary);
     finding.tensor = cause.value ? st_format("%s", name) : NULL;
-    if (cause.entry->kind == STEPTRACE_OPERATOR)
+    if (st_entry_is_work(cause.entry))
         ST_ADD(finding.details, st_format("%s is the first to use it", st_log_text(log, cause.entry->name)));
     return finding;
 }

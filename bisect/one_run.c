@@ -1,8 +1,11 @@
 /* Finds the cause of one run's failure. */
 #include "base/value.h"
 #include "bisect/bad_index.h"
+#include "bisect/blame.h"
+#include "bisect/experiments.h"
 #include "bisect/non_finite.h"
-#include "bisect/search.h"
+#include "bisect/stopped.h"
+#include "replay/ending.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -57,9 +60,9 @@ static const st_entry *failed_operator(const st_log *log)
     bool is_last = true;
     for (size_t i = log->entries.count; i-- > 0;) {
         const st_entry *entry = &log->entries.items[i];
-        if (entry->kind != STEPTRACE_OPERATOR)
+        if (!st_entry_is_work(entry))
             continue;
-        if (entry->flags & STEPTRACE_FAILED && (is_last || (failure && failure->error == entry->error)))
+        if (entry->flags & STEPTRACE_FAILED && failure && (is_last || failure->error == entry->error))
             return entry;
         is_last = false;
     }
@@ -105,15 +108,34 @@ static bool is_routine(const st_log *log, st_cause cause)
     return false;
 }
 
-static void give_up_on_replay(search *self, const char *what, int64_t step)
+/* `candidate` is what the records alone say. It is taken over, and dropped if an experiment does better. */
+static bool give_up_on_replay(search *self, const char *what, st_finding candidate, st_error *error)
 {
+    st_verdict *verdict = self->verdict;
     const st_replay *replay = &self->window.replay;
     bool diverged = replay->fidelity == ST_DIVERGED;
-    st_verdict_give_up(self->verdict,
-                       st_format("%s at step %" PRId64 " was not reproduced%s%s", what, step,
-                                 diverged ? ": " : ", though the replay was faithful up to there",
-                                 diverged ? replay->comparison.difference : ""));
-    self->verdict->reproduction = ST_NOT_REPRODUCED;
+    bool found = false;
+    verdict->reproduction = replay->symptom == ST_REPRODUCED ? ST_REPRODUCED : ST_NOT_REPRODUCED;
+    bool ran = st_explain_unfaithful(&self->window, verdict, &found, error);
+    if (found) {
+        st_finding_free(&candidate);
+        return ran;
+    }
+    if (replay->symptom == ST_REPRODUCED && diverged)
+        st_verdict_give_up(verdict, st_format("%s came back, but in a replay that diverged: %s", what,
+                                              replay->comparison.difference));
+    else
+        st_verdict_give_up(verdict,
+                           st_format("%s at step %" PRId64 " was not reproduced%s%s", what, candidate.step,
+                                     diverged ? ": " : ", though the replay was faithful up to there",
+                                     diverged ? replay->comparison.difference : ""));
+    st_verdict_insert(verdict, 0, candidate);
+    return ran;
+}
+
+static bool look_behind(search *self, const st_entry *root, size_t position, bool *found, st_error *error)
+{
+    return st_look_behind(&self->window, &self->taint.flow, root, self->verdict, position, found, error);
 }
 
 /* Moves back through the steps until the cause lies within those that were replayed. */
@@ -140,6 +162,19 @@ static bool chase(search *self, lead *from, st_cause *cause, st_error *error)
     }
 }
 
+/* The last entry that reads a number with this cause. */
+static const st_entry *last_dependent(const search *self, st_cause cause)
+{
+    const st_log *log = &self->window.replay.log;
+    const st_entry *last = cause.entry;
+    ST_EACH_ENTRY (entry, log)
+        ST_EACH_VALUE (value, log, entry)
+            if (entry > last && value->role != STEPTRACE_WRITE &&
+                st_taint_cause(&self->taint, value).entry == cause.entry)
+                last = entry;
+    return last;
+}
+
 /* Sets `found` if it adds a finding. Where the lead is only a guess, finding nothing is no setback. */
 static bool diagnose_numbers(search *self, lead from, bool is_guess, bool *found, st_error *error)
 {
@@ -152,39 +187,96 @@ static bool diagnose_numbers(search *self, lead from, bool is_guess, bool *found
     if (!*found)
         return ran;
     if (cause.kind == ST_CAUSE_NONE || replay->fidelity == ST_DIVERGED) {
-        give_up_on_replay(self, "the non-finite number", from.place.step);
         char *summary = st_format(
             "the recording holds a non-finite number here; not reproduced, so no operator is accused");
-        st_verdict_insert(verdict, 0, st_finding_in_step("non_finite", from.place.step, summary));
-        return true;
+        return give_up_on_replay(self, "the non-finite number",
+                                 st_finding_in_step("non_finite", from.place.step, summary), error);
     }
-    st_verdict_insert(verdict, 0, st_describe_cause(&self->taint, cause));
     if (verdict->reproduction == ST_NO_SYMPTOM)
         verdict->reproduction = ST_REPRODUCED;
-    if (cause.kind >= ST_CAUSE_UNSEEN)
+    /* These two say only that no operator computed it, which an experiment should be able to improve on. */
+    bool is_vague = cause.kind == ST_CAUSE_UNWRITTEN || cause.kind == ST_CAUSE_UNSEEN;
+    bool has_deeper = false;
+    if ((is_vague || cause.kind == ST_CAUSE_OPERATOR) &&
+        !look_behind(self, is_vague ? last_dependent(self, cause) : cause.entry, 0, &has_deeper, error))
+        return false;
+    if (!has_deeper || !is_vague)
+        st_verdict_insert(verdict, has_deeper, st_describe_cause(&self->taint, cause));
+    if (!has_deeper && (is_vague || cause.kind > ST_CAUSE_UNSEEN))
         st_verdict_give_up(verdict, st_format("no replayed operator wrote the first non-finite number"));
     return true;
 }
 
-static bool add_failure_finding(search *self, st_error *error)
+static bool add_bad_index(search *self, const st_entry *failed, bool *found, st_error *error)
 {
-    const st_log *log = &self->window.replay.log;
-    const st_entry *failed = failed_operator(log);
-    const st_entry *failure = st_find_entry(log, -1, STEPTRACE_FAILURE);
-    const st_entry *place = failed ? failed : failure;
-    if (!place)
-        return true;
     st_log records = {0};
     const st_request *request = &self->window.request;
     bool read = st_read_steps(self->trace, &self->trace->ranks.items[0], request->first, request->last,
                               &records, error);
     st_finding finding;
-    if (!failed || !st_find_bad_index(&self->taint.flow, failed, &records, &finding))
-        finding =
-            st_finding_at("exception", log, place, st_format("raised %s", st_log_text(log, place->error)));
-    st_verdict_insert(self->verdict, 0, finding);
+    if ((*found = read && st_find_bad_index(&self->taint.flow, failed, &records, &finding)))
+        st_verdict_insert(self->verdict, 0, finding);
     st_log_free(&records);
     return read;
+}
+
+static bool diagnose_stop(search *self, const st_entry *stop, st_error *error)
+{
+    st_verdict *verdict = self->verdict;
+    const st_replay *replay = &self->window.replay;
+    const st_entry *outermost = st_outermost_event(&replay->log, stop);
+    st_verdict_insert(verdict, 0, st_describe_stop(replay, stop, self->trace->store.shown));
+    if (stop->flags & STEPTRACE_FAULTED)
+        verdict->next = st_sanitizer_command(self->trace->store.shown, stop->step);
+    if (stop->flags & STEPTRACE_FAULTED && !stop->name)
+        st_verdict_give_up(verdict, st_format("the work that faulted was not observed"));
+    else if (replay->timed_out && !replay->stalled && !(stop->flags & STEPTRACE_FAULTED))
+        st_verdict_give_up(verdict, st_format("the step does not end, but no one event or line is stuck"));
+    bool found;
+    if (replay->timed_out || !stop->name)
+        return true;
+    return add_bad_index(self, outermost, &found, error) && look_behind(self, outermost, 0, &found, error);
+}
+
+/* What a library answered says more than the exception that was made of it. */
+static st_finding describe_exception(const st_log *log, const st_entry *place)
+{
+    ST_EACH_ENTRY (call, log)
+        if (call->kind >= STEPTRACE_KERNEL && call->flags & STEPTRACE_FAILED &&
+            st_outermost_event(log, call) == place)
+            return st_describe_library_error(log, call);
+    return st_finding_at("exception", log, place, st_format("raised %s", st_log_text(log, place->error)));
+}
+
+static const st_entry *last_result(const st_log *log)
+{
+    for (size_t i = log->entries.count; i-- > 0;) {
+        const st_entry *entry = &log->entries.items[i];
+        if (st_entry_is_work(entry) || entry->kind == STEPTRACE_BACKWARD)
+            return entry->flags & STEPTRACE_HOST_READ || entry->kind == STEPTRACE_BACKWARD ? entry : NULL;
+    }
+    return NULL;
+}
+
+static bool diagnose_exception(search *self, bool *explained, st_error *error)
+{
+    st_verdict *verdict = self->verdict;
+    const st_log *log = &self->window.replay.log;
+    const st_entry *failed = failed_operator(log);
+    const st_entry *place = failed ? failed : st_find_entry(log, -1, STEPTRACE_FAILURE);
+    bool found = false;
+    if (failed && !add_bad_index(self, failed, &found, error))
+        return false;
+    if (place && !found)
+        st_verdict_insert(verdict, 0, describe_exception(log, place));
+    int64_t trials = verdict->trials;
+    if (!diagnose_numbers(self, (lead){{verdict->symptom.step, -1}, NULL, false}, true, explained, error))
+        return false;
+    /* That the job looked at a number just before it ended does not prove that it ended because of it. */
+    const st_entry *root = *explained || verdict->trials != trials ? NULL
+                           : failed                                ? failed
+                                                                   : last_result(log);
+    return !root || look_behind(self, root, failed ? 0 : verdict->findings.count, explained, error);
 }
 
 static bool diagnose_failure(search *self, bool *explained, st_error *error)
@@ -194,22 +286,57 @@ static bool diagnose_failure(search *self, bool *explained, st_error *error)
     if (!show(self, symptom->step, 1, error))
         return false;
     const st_replay *replay = &self->window.replay;
-    if (replay->symptom != ST_REPRODUCED || replay->fidelity == ST_DIVERGED) {
-        give_up_on_replay(self, "the failure", symptom->step);
-        if (replay->symptom == ST_REPRODUCED) {
-            st_verdict_give_up(verdict, st_format("the failure came back, but in a replay that diverged: %s",
-                                                  replay->comparison.difference));
-            verdict->reproduction = ST_REPRODUCED;
-        }
-        st_finding finding = st_finding_in_step("exception", symptom->step,
-                                                st_format("%s; no operator is accused", symptom->message));
-        finding.source = st_source_copy(&symptom->source);
-        st_verdict_insert(verdict, 0, finding);
-        return true;
+    bool is_hang = strcmp(symptom->kind, "hang") == 0 || strcmp(symptom->kind, "killed") == 0;
+    if ((replay->symptom != ST_REPRODUCED && !(is_hang && replay->timed_out)) ||
+        replay->fidelity == ST_DIVERGED) {
+        const char *kind = is_hang ? "stuck"
+                           : strcmp(symptom->kind, "crash") == 0 || strcmp(symptom->kind, "fault") == 0
+                               ? "fault"
+                               : "exception";
+        st_finding candidate = st_finding_in_step(kind, symptom->step,
+                                                  st_format("%s; no operator is accused", symptom->message));
+        candidate.source = st_source_copy(&symptom->source);
+        bool ran = give_up_on_replay(self, "the failure", candidate, error);
+        *explained = verdict->conclusion == ST_FOUND;
+        return ran;
     }
     verdict->reproduction = ST_REPRODUCED;
-    return add_failure_finding(self, error) &&
-           diagnose_numbers(self, (lead){{symptom->step, -1}, NULL, false}, true, explained, error);
+    const st_entry *stop = st_find_stop(replay);
+    *explained = stop != NULL;
+    return stop ? diagnose_stop(self, stop, error) : diagnose_exception(self, explained, error);
+}
+
+static bool diagnose_ignored_error(search *self, st_error *error)
+{
+    const st_symptom *ignored = &self->outcome->ignored;
+    if (!show(self, ignored->step, 1, error))
+        return false;
+    const st_entry *call = st_find_ignored_error(&self->taint.flow, NULL);
+    self->verdict->conclusion = ST_FOUND;
+    self->verdict->reproduction = call ? ST_REPRODUCED : ST_NOT_REPRODUCED;
+    if (call)
+        st_verdict_insert(self->verdict, 0, st_describe_library_error(&self->window.replay.log, call));
+    else
+        st_verdict_give_up(self->verdict, st_format("%s at step %" PRId64
+                                                    ", but in a replay it did not, or the job made up for it",
+                                                    ignored->message, ignored->step));
+    return true;
+}
+
+/* A job that was killed in the midst of its work has nothing to replay. */
+static bool ended_in_step(search *self, bool *ended, st_error *error)
+{
+    const st_symptom *symptom = &self->verdict->symptom;
+    *ended = strcmp(symptom->kind, "non_finite") != 0 && strcmp(symptom->kind, "library_error") != 0;
+    if (!*ended)
+        return true;
+    st_log records = {0};
+    bool read = st_read_steps(self->trace, self->trace->ranks.items,
+                              symptom->step > 0 ? symptom->step - 1 : 0, symptom->step, &records, error);
+    if (strcmp(symptom->kind, "killed") == 0)
+        *ended = st_hang_patience(self->trace, &records) > 0;
+    st_log_free(&records);
+    return read;
 }
 
 /* A loss that was not finite once is reported only where nothing worse happened. */
@@ -232,11 +359,10 @@ static bool find_lead(const search *self, lead *from)
 static bool diagnose(search *self, st_error *error)
 {
     st_verdict *verdict = self->verdict;
-    const char *kind = verdict->symptom.kind;
     bool explained = false;
+    bool ended = false;
     verdict->conclusion = ST_FOUND;
-    if ((strcmp(kind, "exception") == 0 || strcmp(kind, "exit") == 0) &&
-        !diagnose_failure(self, &explained, error))
+    if (!ended_in_step(self, &ended, error) || (ended && !diagnose_failure(self, &explained, error)))
         return false;
     lead from;
     if (!explained && find_lead(self, &from)) {
@@ -244,6 +370,8 @@ static bool diagnose(search *self, st_error *error)
         if (!diagnose_numbers(self, from, false, &explained, error))
             return false;
     }
+    if (verdict->findings.count == 0 && self->outcome->ignored.kind)
+        return diagnose_ignored_error(self, error);
     if (verdict->findings.count == 0) {
         st_verdict_give_up(verdict,
                            st_format("%s at step %" PRId64 ", with no exception and nothing non-finite "
@@ -256,7 +384,8 @@ static bool diagnose(search *self, st_error *error)
         st_verdict_note(verdict,
                         st_format("The loss was not finite at step %" PRId64 " too, and the job recovered.",
                                   self->outcome->bad_loss.step));
-    st_suggest_replay(verdict, self->trace, step);
+    if (!verdict->next)
+        st_suggest_replay(verdict, self->trace, step);
     return true;
 }
 

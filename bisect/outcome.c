@@ -9,10 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char st_no_step_advice[] = "No training step was seen: no torch.optim optimizer stepped in a Python "
-                                 "that steptrace could join. If the loop "
-                                 "updates its weights itself, name them with steptrace.track(...) and call "
-                                 "steptrace.step() after each update.";
+const char st_no_step_advice[] =
+    "No training step was seen: no torch.optim optimizer stepped in a Python "
+    "that steptrace could join. If the loop updates its weights itself, name them with "
+    "steptrace.track(...) and call steptrace.step() after each update. A trainer in C or CUDA uses "
+    "steptrace_trainer.h.";
 
 enum {
     MOST_ROUTINE_SKIPS = 7
@@ -100,11 +101,25 @@ static void scan_entry(scan *self, const st_log *log, const st_entry *entry)
         outcome->gap = st_format("%s", st_log_text(log, entry->error));
     if (entry->kind == STEPTRACE_FAILURE && !outcome->failure.kind) {
         bool interrupted = strcmp(st_log_text(log, entry->name), "KeyboardInterrupt") == 0;
-        outcome->failure =
-            (st_symptom){interrupted ? "killed" : "exception", entry->step, outcome->rank,
-                         st_format("%s", st_log_text(log, entry->error)), st_source_of(log, entry)};
+        outcome->failure = (st_symptom){interrupted                        ? "killed"
+                                        : entry->flags & STEPTRACE_FAULTED ? "fault"
+                                                                           : "exception",
+                                        entry->step,
+                                        outcome->rank,
+                                        st_format("%s", st_log_text(log, entry->error)),
+                                        st_source_of(log, entry),
+                                        NULL};
         outcome->failed_at = entry->time;
     }
+    if (entry->kind == STEPTRACE_LIBRARY && entry->flags & STEPTRACE_FAILED && !outcome->ignored.kind &&
+        !st_status_invites_retry(st_log_text(log, entry->error)))
+        outcome->ignored = (st_symptom){
+            "library_error",
+            entry->step,
+            outcome->rank,
+            st_format("%s returned %s", st_log_text(log, entry->name), st_log_text(log, entry->error)),
+            st_source_of(log, entry),
+            NULL};
     if (entry->file && st_entry_is_point(entry)) {
         st_source_free(&outcome->last_seen);
         outcome->last_seen = st_source_of(log, entry);
@@ -149,7 +164,8 @@ static bool comes_before(const st_rank_outcome *a, const st_rank_outcome *b)
 static void set_symptom(st_outcome *outcome, const char *kind, int64_t step, const st_source *source,
                         char *message)
 {
-    outcome->symptom = (st_symptom){kind, step, outcome->first ? outcome->first->rank : 0, message, {0}};
+    outcome->symptom =
+        (st_symptom){kind, step, outcome->first ? outcome->first->rank : 0, message, {0}, NULL};
     if (source)
         outcome->symptom.source = st_source_copy(source);
 }
@@ -164,6 +180,9 @@ static void judge_numbers(st_outcome *outcome, const st_rank_outcome *rank)
                     st_format("the loss scaler skips every update"));
     else if (rank->bad_loss.step >= 0)
         set_symptom(outcome, "non_finite", rank->bad_loss.step, NULL, st_format("the loss is not finite"));
+    else if (rank->ignored.kind)
+        set_symptom(outcome, rank->ignored.kind, rank->ignored.step, &rank->ignored.source,
+                    st_format("%s", rank->ignored.message));
     if (outcome->status == ST_FINISHED && (rank->bad_state.step >= 0 || rank->stuck_scaler >= 0))
         outcome->status = ST_FAILED;
 }
@@ -215,6 +234,9 @@ static void add_notes(st_outcome *outcome, const st_trace *trace)
                    st_format("Rank %" PRId64 " may have a gap: its records end at step %" PRId64
                              " without its exit.",
                              rank->rank, rank->steps));
+        if (rank->ignored.kind && outcome->symptom.kind != rank->ignored.kind)
+            ST_ADD(outcome->notes, st_format("Rank %" PRId64 ", step %" PRId64 ": %s.", rank->rank,
+                                             rank->ignored.step, rank->ignored.message));
     }
     if (trace->attempts > 1 && trace->ranks.count)
         ST_ADD(outcome->notes,
@@ -222,6 +244,31 @@ static void add_notes(st_outcome *outcome, const st_trace *trace)
                          trace->attempts, trace->ranks.items[0].attempt));
     if (outcome->steps == 0 && outcome->status == ST_FINISHED && !(outcome->first && outcome->first->gap))
         ST_ADD(outcome->notes, st_format("%s", st_no_step_advice));
+}
+
+/* Each stream's first is only a candidate: it may be waiting for another, and one fault stops them all. */
+static bool add_unfinished_launches(st_outcome *outcome, st_trace *trace, const st_rank *rank,
+                                    st_error *error)
+{
+    st_log launches = {0};
+    st_map streams = {0};
+    bool read = st_launches_read(&trace->store, rank, &launches, error);
+    ST_EACH_ENTRY (launch, &launches) {
+        if (!read || !(launch->flags & STEPTRACE_UNFINISHED) ||
+            st_map_get(&streams, launch->stream) != ST_NONE)
+            continue;
+        st_need(st_map_set(&streams, launch->stream, 0));
+        const char *name = st_log_text(&launches, launch->name);
+        if (!outcome->symptom.kernel && rank->number == outcome->symptom.rank)
+            outcome->symptom.kernel = st_format("%s", name);
+        ST_ADD(outcome->notes, st_format("Rank %" PRId64 ", stream %" PRIu64
+                                         ": the first launch that did not finish is %.200s, "
+                                         "of step %" PRId64 ".",
+                                         rank->number, launch->stream, name, launch->step));
+    }
+    st_map_free(&streams);
+    st_log_free(&launches);
+    return read;
 }
 
 bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error)
@@ -240,6 +287,9 @@ bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error)
     }
     judge(outcome, trace);
     add_notes(outcome, trace);
+    for (size_t i = 0; outcome->symptom.kind && outcome->status != ST_FINISHED && i < trace->ranks.count; i++)
+        if (!add_unfinished_launches(outcome, trace, &trace->ranks.items[i], error))
+            return false;
     return true;
 }
 
@@ -248,6 +298,7 @@ void st_outcome_free(st_outcome *outcome)
     for (size_t i = 0; i < outcome->ranks.count; i++) {
         st_rank_outcome *rank = &outcome->ranks.items[i];
         st_symptom_free(&rank->failure);
+        st_symptom_free(&rank->ignored);
         st_source_free(&rank->last_seen);
         free(rank->gap);
         free(rank->bad_tensor);

@@ -22,7 +22,8 @@ typedef struct {
     int64_t rank, steps;
     st_symptom failure; /* an exception that nothing caught */
     int64_t failed_at;
-    char *gap; /* why the recording stopped */
+    st_symptom ignored; /* the first library call that failed, in a recording with the probe */
+    char *gap;          /* why the recording stopped */
     bool exited;
     st_source last_seen;
 

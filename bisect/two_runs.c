@@ -3,7 +3,7 @@
 #include "bisect/align.h"
 #include "bisect/diff.h"
 #include "bisect/divergence.h"
-#include "bisect/search.h"
+#include "bisect/experiments.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -55,6 +55,17 @@ static void give_up(search *self, char *reason)
     finding.tensor = st_format("%s", first->name);
     st_verdict_insert(self->verdict, 0, finding);
     st_verdict_give_up(self->verdict, reason);
+}
+
+/* A race or a read of unwritten memory makes a run differ from its own replay, and so from any other run. */
+static bool explain_unfaithful(search *self, bool *found, st_error *error)
+{
+    *found = false;
+    for (int side = ST_SIDES; !*found && side-- > 0;)
+        if (self->windows[side].replay.fidelity == ST_DIVERGED &&
+            !st_explain_unfaithful(&self->windows[side], self->verdict, found, error))
+            return false;
+    return true;
 }
 
 /* True if the replays' fidelity settles the verdict. */
@@ -187,6 +198,19 @@ static bool repeats(const st_verdict *verdict, const st_finding *finding)
            strcmp(first->summary, finding->summary) == 0;
 }
 
+/* Where the origin is memory that no event accounts for, or a call that failed, the bad run alone may say
+ * why. */
+static bool look_for_bug(search *self, st_origin origin, bool *found, st_error *error)
+{
+    const st_entry *point = point_at(self, self->difference->first.place);
+    *found = false;
+    if (origin.kind != ST_ORIGIN_UNSEEN && origin.kind != ST_ORIGIN_OPERAND &&
+        !(origin.entry->flags & (STEPTRACE_FAILED | STEPTRACE_UNWRITTEN)))
+        return true;
+    return st_look_behind(&self->windows[ST_BAD], &self->divergence.sides[ST_BAD].flow, point, self->verdict,
+                          0, found, error);
+}
+
 static bool explain(search *self, st_error *error)
 {
     st_verdict *verdict = self->verdict;
@@ -194,7 +218,10 @@ static bool explain(search *self, st_error *error)
     if (!show(self, place.step, error))
         return false;
     verdict->conclusion = ST_FOUND;
-    if (settle(self))
+    bool found;
+    if (!explain_unfaithful(self, &found, error))
+        return false;
+    if (found || settle(self))
         return true;
     const st_entry *point = point_at(self, place);
     st_origin origin = point ? st_divergence_trace(&self->divergence, point, 0, NULL) : (st_origin){0};
@@ -206,6 +233,11 @@ static bool explain(search *self, st_error *error)
         return true;
     }
     self->seen_at = *point;
+    if (!look_for_bug(self, origin, &found, error) || found)
+        return found;
+    if (st_value_is_anonymous(self->divergence.sides[origin.side].flow.log, origin.value))
+        st_verdict_give_up(verdict,
+                           st_format("what differs is a whole allocation, which others may be writing too"));
     for (int moves = 0; origin.kind && moves < MOST_MOVES; moves++) {
         st_finding finding = st_describe_origin(&self->divergence, origin, &self->seen_at);
         if (repeats(verdict, &finding)) {

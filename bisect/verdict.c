@@ -1,6 +1,7 @@
 #include "bisect/verdict.h"
 
 #include "base/value.h"
+#include "bisect/blame.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,7 @@ void st_source_free(st_source *source)
 void st_symptom_free(st_symptom *symptom)
 {
     free(symptom->message);
+    free(symptom->kernel);
     st_source_free(&symptom->source);
     *symptom = (st_symptom){0};
 }
@@ -54,6 +56,20 @@ static void find_counter(st_finding *finding, const st_log *log, const st_entry 
     }
 }
 
+static void name_work(st_finding *finding, const st_log *log, const st_entry *entry,
+                      const st_entry *outermost)
+{
+    size_t doubtful;
+    const st_entry *kernel = st_blamed_kernel(log, entry, &doubtful);
+    const st_entry *call =
+        entry->kind == STEPTRACE_LIBRARY && entry->flags & STEPTRACE_FAILED ? entry : outermost;
+    finding->op = call->kind == STEPTRACE_KERNEL ? NULL : copy(log, call->name);
+    finding->kernel = kernel ? copy(log, kernel->name) : NULL;
+    finding->module = copy(log, entry->module);
+    if (doubtful)
+        ST_ADD(finding->details, st_format("it launches %zu kernels, and the last is named", doubtful));
+}
+
 st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *entry, char *summary)
 {
     static const char *const phases[] = {"forward", "backward", "update", "data"};
@@ -62,19 +78,19 @@ st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *en
     finding.phase =
         entry->phase < ST_COUNT(phases) && entry->kind != STEPTRACE_FAILURE ? phases[entry->phase] : NULL;
     finding.source = st_source_of(log, entry);
+    const st_entry *outermost = st_outermost_event(log, entry);
     int64_t before = 0;
     int64_t events = 0;
     ST_EACH_ENTRY (other, log) {
         if (other->step != entry->step)
             continue;
-        events += other->kind == STEPTRACE_OPERATOR;
-        before += other->kind == STEPTRACE_OPERATOR && other < entry;
+        events += st_entry_is_work(other);
+        before += st_entry_is_work(other) && other->ordinal < outermost->ordinal;
         if (other->kind == STEPTRACE_TOP)
             find_counter(&finding, log, other);
     }
-    if (entry->kind == STEPTRACE_OPERATOR) {
-        finding.op = copy(log, entry->name);
-        finding.module = copy(log, entry->module);
+    if (st_entry_is_work(outermost) || st_entry_is_nested(outermost)) {
+        name_work(&finding, log, entry, outermost);
         finding.event = before;
         finding.events = events;
     }
@@ -92,6 +108,7 @@ st_finding st_finding_of_varying(const st_replay *replay)
 void st_finding_free(st_finding *finding)
 {
     free(finding->op);
+    free(finding->kernel);
     free(finding->tensor);
     free(finding->module);
     free(finding->counter);
@@ -142,6 +159,6 @@ void st_verdict_free(st_verdict *verdict)
 
 char *st_describe_event(const st_log *log, const st_entry *entry)
 {
-    return st_format("%s at %s:%d", st_log_text(log, entry->name), st_log_text(log, entry->file),
+    return st_format("%.200s at %s:%d", st_log_text(log, entry->name), st_log_text(log, entry->file),
                      entry->line);
 }

@@ -14,13 +14,14 @@ typedef struct {
     int64_t step, rank;
     char *message;
     st_source source;
+    char *kernel; /* the first launch that had not finished, from the ring */
 } st_symptom;
 
 typedef struct {
     const char *kind, *phase;
     int64_t step, rank;
     int64_t micro_batch, event, events; /* -1 where they do not apply; events count from 0 in their step */
-    char *op, *tensor, *module, *counter, *summary;
+    char *op, *kernel, *tensor, *module, *counter, *summary;
     st_source source;
     st_strings details;
 } st_finding;
@@ -50,7 +51,8 @@ st_source st_source_copy(const st_source *source);
 void st_source_free(st_source *source);
 void st_symptom_free(st_symptom *symptom);
 
-/* A finding at an entry, which names an operator only if the entry is one. It takes `summary` over. */
+/* A finding at an entry, which names an operator and a kernel only if the entry is such an event. It takes
+ * `summary` over. */
 st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *entry, char *summary);
 st_finding st_finding_in_step(const char *kind, int64_t step, char *summary);
 st_finding st_finding_of_varying(const st_replay *replay);

@@ -36,7 +36,7 @@
 #define ST_ENV_FILL "STEPTRACE_FILL"
 #define ST_ENV_TMPDIR "STEPTRACE_TMPDIR" /* the caller's, which holds the compilers' caches */
 /* A frame with two entries for each watch: the one after which it starts, and the one before which it ends,
- * whose only value is the memory to watch. */
+ * whose only value is the memory to watch. An UNSEEN event has its watch's number in `reserved`. */
 #define ST_ENV_WATCHES "STEPTRACE_WATCHES"
 #define ST_ENV_WATCH_CLOSELY "STEPTRACE_WATCH_CLOSELY"
 /* A file that holds an st_pulse. It is there if the step may crash or hang. */

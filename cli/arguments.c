@@ -17,6 +17,8 @@ static const struct option all_options[] = {
     {"from", required_argument, NULL, 'f'},     {"rank", required_argument, NULL, 'r'},
     {"withhold", required_argument, NULL, 'w'}, {"no-jump", no_argument, NULL, 'J'},
     {"allow-network", no_argument, NULL, 'N'},  {"verbose", no_argument, NULL, 'v'},
+    {"launch-ring", no_argument, NULL, 'R'},    {"on-stream", no_argument, NULL, 'O'},
+    {"under", required_argument, NULL, 'U'},    {"list", no_argument, NULL, 'l'},
 };
 
 static bool parse_size(const char *text, int64_t *bytes)
@@ -61,6 +63,10 @@ static const char *take_value(st_arguments *arguments, int letter, const char *v
         return arguments->kill_on_hang || strcmp(value, "wait") == 0 ? NULL : "wait or kill";
     case 'B':
         return parse_size(value, &arguments->disk_budget) ? NULL : "a size such as 500M or 20G";
+    case 'U':
+        arguments->replay.under = value;
+        arguments->replay.verbose = true;
+        return *value ? NULL : "a command";
     case 'w':
         arguments->replay.withhold = value;
         return st_withhold_check(value);
@@ -79,6 +85,9 @@ static bool take_option(st_arguments *arguments, int letter, st_error *error)
     arguments->replay.no_jump |= letter == 'J';
     arguments->replay.allow_network |= letter == 'N';
     arguments->replay.verbose |= letter == 'v';
+    arguments->replay.on_stream |= letter == 'O';
+    arguments->launch_ring |= letter == 'R';
+    arguments->list |= letter == 'l';
     for (size_t i = 0; i < ST_COUNT(all_options); i++) {
         const struct option *option = &all_options[i];
         const char *wanted =
@@ -104,7 +113,7 @@ bool st_parse_arguments(st_arguments *arguments, const st_command *command, int 
             arguments->reporter = &st_json_reporter;
 
     opterr = 0;
-    const char *letters = command->most_traces ? "-:h" : "+:ho:";
+    const char *letters = strchr(command->options, 'o') ? "+:ho:" : "-:h";
     for (int letter; (letter = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
         if ((*wants_help = letter == 'h'))
             return true;

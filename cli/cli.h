@@ -19,11 +19,12 @@ typedef struct {
 
     int64_t step, from, rank; /* -1 unless given */
     st_replay_options replay;
+    bool list;
 
     const char *output, *events;
     int64_t snapshot_every, disk_budget;
     double hang_timeout;
-    bool kill_on_hang, deterministic;
+    bool kill_on_hang, deterministic, launch_ring;
 } st_arguments;
 
 typedef struct {
@@ -35,7 +36,7 @@ typedef struct {
 } st_command;
 
 extern const st_command st_record_command, st_show_command, st_replay_command, st_bisect_command,
-    st_diff_command, st_verify_command;
+    st_diff_command, st_verify_command, st_events_command, st_doctor_command;
 
 /* `argv` starts at the subcommand's name. Sets `wants_help` rather than going on, if it was asked for. */
 bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv,

@@ -5,19 +5,21 @@
 #include <string.h>
 
 static const st_command *const commands[] = {
-    &st_record_command, &st_show_command, &st_replay_command,
-    &st_bisect_command, &st_diff_command, &st_verify_command,
+    &st_record_command, &st_show_command,   &st_replay_command, &st_bisect_command,
+    &st_diff_command,   &st_verify_command, &st_events_command, &st_doctor_command,
 };
 
 static const char help[] =
     "Usage: steptrace COMMAND [OPTIONS]\n\n"
-    "Records a training job, replays one step bit for bit, and finds the first bad operator.\n\n"
+    "Records a training job, replays one step bit for bit, and finds the first bad kernel.\n\n"
     "  record  run a job, unedited, and keep a trace of it\n"
     "  show    a trace's steps, ranks, status and symptom\n"
-    "  replay  run one step again with every operator hashed\n"
+    "  replay  run one step again with every operator and kernel hashed\n"
     "  bisect  find the cause of a failure, or where two runs part\n"
     "  diff    compare two traces without running anything\n"
-    "  verify  check a trace's integrity\n\n"
+    "  events  list the operators and kernels that a trace holds of a step\n"
+    "  verify  check a trace's integrity\n"
+    "  doctor  what works on this machine, and what cannot be observed\n\n"
     "Example:\n"
     "  steptrace record -o run -- python train.py\n"
     "  steptrace bisect run\n\n"

@@ -48,8 +48,18 @@ static void prepare_job(const void *argument)
     st_job_set_number(ST_ENV_SNAPSHOT_EVERY, arguments->snapshot_every);
     st_job_set_number(ST_ENV_RECORD_BYTES, self->disk_budget / 2);
     st_job_set_number(ST_ENV_DETERMINISTIC, arguments->deterministic);
+    st_job_set_number(ST_ENV_RING, arguments->launch_ring);
+    if (arguments->launch_ring)
+        st_job_add_probe(&self->installation);
     if (arguments->events)
         setenv(ST_ENV_EVENTS, arguments->events, 1);
+}
+
+static bool check_probe(const recording *self, st_error *error)
+{
+    return !self->arguments->launch_ring || self->installation.probe[0] ||
+           st_fail(error,
+                   "--launch-ring needs the CUDA path, which this build lacks. Next: build it where nvcc is");
 }
 
 static bool create_trace(recording *self, int *lock, st_error *error)
@@ -110,7 +120,8 @@ static int run(const st_arguments *arguments, st_error *error)
     }
     recording self = {.arguments = arguments};
     int lock = -1;
-    if (!st_installation_find(&self.installation, error) || !create_trace(&self, &lock, error))
+    if (!st_installation_find(&self.installation, error) || !check_probe(&self, error) ||
+        !create_trace(&self, &lock, error))
         return -1;
     st_recorder_options options = {
         {(uint64_t)self.disk_budget / 2, arguments->snapshot_every ? SIZE_MAX : MOST_SNAPSHOTS},
@@ -136,17 +147,19 @@ static int run(const st_arguments *arguments, st_error *error)
 
 const st_command st_record_command = {
     .name = "record",
-    .help = "Usage: steptrace record -o DIR [OPTIONS] -- CMD\n\n"
-            "Runs CMD, unedited, and keeps a trace of its training steps. Exits with CMD's status.\n\n"
-            "  -o, --output DIR    a new or empty directory for the trace\n"
-            "  --snapshot-every N  save the state every N steps (default: as often as 1% overhead allows)\n"
-            "  --events STEPS      also hash every operator in these steps: 14, 10-12,20 or all\n"
-            "  --disk-budget SIZE  such as 20G (default: half of the free space)\n"
-            "  --hang-timeout S    count the job as hung after S seconds without progress\n"
-            "  --on-hang wait|kill what to do then (default: wait)\n"
-            "  --deterministic     switch on PyTorch's deterministic algorithms\n\n"
-            "Example:\n"
-            "  steptrace record -o run -- python train.py --lr 3e-4\n",
-    .options = "oSETHBDc",
+    .help =
+        "Usage: steptrace record -o DIR [OPTIONS] -- CMD\n\n"
+        "Runs CMD, unedited, and keeps a trace of its training steps. Exits with CMD's status.\n\n"
+        "  -o, --output DIR    a new or empty directory for the trace\n"
+        "  --snapshot-every N  save the state every N steps (default: as often as 1% overhead allows)\n"
+        "  --events STEPS      also hash every operator in these steps: 14, 10-12,20 or all\n"
+        "  --disk-budget SIZE  such as 20G (default: half of the free space)\n"
+        "  --hang-timeout S    count the job as hung after S seconds without progress\n"
+        "  --on-hang wait|kill what to do then (default: wait)\n"
+        "  --launch-ring       keep the recent GPU launches, so that a stuck or faulting kernel has a name\n"
+        "  --deterministic     switch on PyTorch's deterministic algorithms\n\n"
+        "Example:\n"
+        "  steptrace record -o run -- python train.py --lr 3e-4\n",
+    .options = "oSETHBDRc",
     .run = run,
 };

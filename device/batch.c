@@ -10,7 +10,8 @@
 
 _Static_assert(offsetof(st_digest_result, head) == sizeof(st_leaf), "a result begins with an st_leaf");
 
-/* Larger copies go to the copy engines. For smaller ones the call would cost more than the kernel's writes. */
+/* Larger copies go to the copy engines. For smaller ones the call would cost more than the kernel's writes.
+ */
 enum {
     LARGEST_KERNEL_COPY = 256 << 10
 };
@@ -55,11 +56,13 @@ static bool lay_out(st_batch *batch, const st_batch_item *items, size_t count)
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         size_t size = st_tensor_count(&items[i].tensor) * items[i].tensor.item_size;
-        batch->parts[i] = (part){size, items[i].tensor.item_size, items[i].number, NULL, items[i].copy, false};
+        batch->parts[i] =
+            (part){size, items[i].tensor.item_size, items[i].number, NULL, items[i].copy, false};
         leaves += leaves_of(size);
         kept += items[i].keep ? aligned(size) : 0;
     }
-    char *memory = st_engine_take(batch->engine, 16 + leaves * sizeof(st_digest_result) + kept, &batch->chunk);
+    char *memory =
+        st_engine_take(batch->engine, 16 + leaves * sizeof(st_digest_result) + kept, &batch->chunk);
     if (!memory)
         return false;
     batch->arrived = (_Atomic uint32_t *)memory;
@@ -110,8 +113,8 @@ static bool launch_digests(st_batch *batch, const st_batch_item *items, size_t c
             leaves += (uint32_t)leaves_of(each->size);
         }
         CUfunction kernel = argument.count <= ST_DIGEST_FEW ? batch->engine->few : batch->engine->many;
-        if (leaves && st_driver_get()->cuLaunchKernel(kernel, leaves, 1, 1, ST_DIGEST_THREADS, 1, 1, 0, stream,
-                                                      (void *[]){&argument}, NULL) != CUDA_SUCCESS)
+        if (leaves && st_driver_get()->cuLaunchKernel(kernel, leaves, 1, 1, ST_DIGEST_THREADS, 1, 1, 0,
+                                                      stream, (void *[]){&argument}, NULL) != CUDA_SUCCESS)
             return false;
     }
     return true;
@@ -151,7 +154,8 @@ static bool finish(const st_batch *batch)
     st_engine *engine = batch->engine;
     if (driver->cuStreamWriteValue32(batch->last_stream, (CUdeviceptr)batch->arrived, 1, 0) != CUDA_SUCCESS)
         return false;
-    if (batch->last_stream == engine->side && driver->cuEventRecord(engine->copied, engine->side) == CUDA_SUCCESS)
+    if (batch->last_stream == engine->side &&
+        driver->cuEventRecord(engine->copied, engine->side) == CUDA_SUCCESS)
         engine->has_copied = true;
     return true;
 }
@@ -183,7 +187,8 @@ const char *st_batch_fault(const st_batch *batch)
     const st_driver *driver = st_driver_get();
     CUresult result = driver->cuCtxPushCurrent(batch->engine->context);
     if (result == CUDA_SUCCESS) {
-        result = st_engine_is_current(batch->engine) ? driver->cuStreamQuery(batch->engine->side) : CUDA_SUCCESS;
+        result =
+            st_engine_is_current(batch->engine) ? driver->cuStreamQuery(batch->engine->side) : CUDA_SUCCESS;
         driver->cuCtxPopCurrent(&(CUcontext){NULL});
     }
     return st_driver_is_fault(result) ? st_driver_error_name(result) : NULL;

@@ -38,8 +38,8 @@ static void check_hooks(st_checks *checks, const char *name, void *library, st_c
     struct link_map *map = NULL;
     dlinfo(library, RTLD_DI_LINKMAP, &map);
     st_coverage found = coverage(library, prefix);
-    ADD(checks, name, found.present ? ST_WORKS : ST_BROKEN, "%s; it has %zu of the %zu calls that the probe wraps",
-        map->l_name, found.present, found.wrapped);
+    ADD(checks, name, found.present ? ST_WORKS : ST_BROKEN,
+        "%s; it has %zu of the %zu calls that the probe wraps", map->l_name, found.present, found.wrapped);
 }
 
 static void check_libraries(st_checks *checks, st_coverage_function *coverage, const char *prefix)
@@ -55,7 +55,8 @@ static void check_libraries(st_checks *checks, st_coverage_function *coverage, c
         if (library)
             check_hooks(checks, libraries[i][0], library, coverage, libraries[i][3]);
         else
-            ADD(checks, libraries[i][0], ST_ABSENT, "not found here; a copy that the job loads is still wrapped");
+            ADD(checks, libraries[i][0], ST_ABSENT,
+                "not found here; a copy that the job loads is still wrapped");
     }
 }
 
@@ -85,7 +86,8 @@ static bool check_driver(st_checks *checks, st_coverage_function *coverage)
     result = result ? result : driver->cuDevicePrimaryCtxRetain(&context, device);
     result = result ? result : driver->cuCtxPushCurrent(context);
     if (result)
-        ADD(checks, "GPU", result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY ? ST_ABSENT : ST_BROKEN,
+        ADD(checks, "GPU",
+            result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY ? ST_ABSENT : ST_BROKEN,
             "the driver answers %s (%d)", st_driver_error_name(result), (int)result);
     else
         ADD(checks, "GPU", ST_WORKS, "%d, the first a %s; driver for CUDA %d.%d", count, name, version / 1000,
@@ -132,7 +134,7 @@ static void check_device(st_checks *checks, const st_driver *driver)
 
 void st_device_check(st_checks *checks, const char *probe, const char *prefix)
 {
-    void *loaded = dlopen(probe, RTLD_NOW);
+    void *loaded = dlopen(*probe ? probe : "libsteptrace_probe.so", RTLD_NOW);
     st_coverage_function *coverage = loaded ? (st_coverage_function *)dlsym(loaded, ST_COVERAGE_NAME) : NULL;
     if (!coverage) {
         ADD(checks, "probe", ST_BROKEN, "%s. Next: install steptrace again", dlerror());

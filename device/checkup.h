@@ -22,4 +22,9 @@ typedef ST_ARRAY(st_check) st_checks;
  * probe's path, and `prefix` the installation's, whose Python packages may hold NVIDIA's libraries. */
 void st_device_check(st_checks *checks, const char *probe, const char *prefix);
 
+static inline const char *st_health_name(st_health health)
+{
+    return (const char *[]){"works", "absent", "broken"}[health];
+}
+
 #endif

@@ -102,13 +102,15 @@ bool st_device_synchronise(void)
 
 bool st_device_read(void *host, const void *device, size_t size)
 {
-    return st_device_synchronise() && st_driver_get()->cuMemcpyDtoH(host, (CUdeviceptr)device, size) == CUDA_SUCCESS;
+    return st_device_synchronise() &&
+           st_driver_get()->cuMemcpyDtoH(host, (CUdeviceptr)device, size) == CUDA_SUCCESS;
 }
 
 bool st_device_write(void *device, const void *host, size_t size)
 {
     /* A copy from pageable memory may return before the device has it. */
-    return st_device_synchronise() && st_driver_get()->cuMemcpyHtoD((CUdeviceptr)device, host, size) == CUDA_SUCCESS &&
+    return st_device_synchronise() &&
+           st_driver_get()->cuMemcpyHtoD((CUdeviceptr)device, host, size) == CUDA_SUCCESS &&
            st_device_synchronise();
 }
 

@@ -47,7 +47,7 @@ enum steptrace_kind {
     STEPTRACE_UPDATE = 22,   /* the update is over; committing this ends the step */
     /* Events. */
     STEPTRACE_OPERATOR = 32,
-    STEPTRACE_HOST = 33, /* host code changed a generator, a hyperparameter or a mode */
+    STEPTRACE_HOST = 33,    /* host code changed a generator, a hyperparameter or a mode */
     STEPTRACE_KERNEL = 34,  /* a launch of a kernel or a graph, or compiled code on the host */
     STEPTRACE_COPY = 35,    /* the driver copies or sets memory */
     STEPTRACE_LIBRARY = 36, /* a call of cuBLAS or NCCL */
@@ -62,11 +62,11 @@ enum steptrace_phase {
 };
 
 enum steptrace_entry_flag {
-    STEPTRACE_FAILED = 1,    /* the operator or fetch raised */
-    STEPTRACE_EXHAUSTED = 2, /* the loader had no more batches */
-    STEPTRACE_UNWRITTEN = 4, /* the operator allocates memory and leaves it unset */
-    STEPTRACE_HOST_READ = 8, /* the operator hands a value to host code */
-    STEPTRACE_WARM_UP = 16,  /* set by the library: a replay has not reached the recording yet */
+    STEPTRACE_FAILED = 1,      /* the operator or fetch raised */
+    STEPTRACE_EXHAUSTED = 2,   /* the loader had no more batches */
+    STEPTRACE_UNWRITTEN = 4,   /* the operator allocates memory and leaves it unset */
+    STEPTRACE_HOST_READ = 8,   /* the operator hands a value to host code */
+    STEPTRACE_WARM_UP = 16,    /* set by the library: a replay has not reached the recording yet */
     STEPTRACE_UNFINISHED = 32, /* set by the library: the event began, and its end was never seen */
     STEPTRACE_UNOBSERVED = 64, /* the event's buffers are unknown, or the kernels inside it */
     STEPTRACE_FAULTED = 128,   /* its failure ruined the device's context */

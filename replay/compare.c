@@ -1,6 +1,7 @@
 #include "replay/compare.h"
 
 #include "base/value.h"
+#include "replay/ending.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -122,8 +123,15 @@ static bool is_followed(const st_entry *entry)
 st_comparison st_compare(const st_log *reference, const st_log *replay, int64_t first)
 {
     st_comparison comparison = {.step = -1};
+    /* The recorded host ran ahead of its device, past the launch at which a blocking replay stops. */
+    const st_entry *stop = st_find_flagged_event(replay, STEPTRACE_FAULTED);
+    stop = stop ? stop : st_find_unfinished(replay);
+    bool stops_early = stop && stop->stream && reference->entries.count &&
+                       !st_find_entry(reference, reference->entries.items[reference->entries.count - 1].step,
+                                      STEPTRACE_UPDATE);
     ST_EACH_ENTRY (entry, reference)
-        if (is_followed(entry) && entry->ordinal >= 0 && entry->kind != STEPTRACE_ORIGIN)
+        if (is_followed(entry) && entry->ordinal >= 0 && entry->kind != STEPTRACE_ORIGIN &&
+            (!stops_early || entry->step < stop->step || st_find_point(replay, entry->step, entry->ordinal)))
             compare_point(&comparison, reference, entry, replay, first);
     /* A step that was cut short in the recording may go further in the replay. */
     ST_EACH_ENTRY (entry, replay) {

@@ -1,10 +1,12 @@
 #include "replay/plan.h"
 
 #include "base/value.h"
+#include "replay/ending.h"
 #include "store/cursor.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -118,8 +120,10 @@ static bool check_recorded(st_trace *trace, const st_rank *rank, const st_log *r
 {
     const st_entry *gap = st_find_entry(records, -1, STEPTRACE_GAP);
     bool ended_badly = !trace->running && st_trace_figure(&trace->end, "status", 1) != 0;
+    /* A job may crash or hang between an update and the next record. */
     bool has_begun =
-        records->entries.count && records->entries.items[records->entries.count - 1].step == step;
+        st_find_entry(records, step - 1, STEPTRACE_UPDATE) ||
+        (records->entries.count && records->entries.items[records->entries.count - 1].step == step);
     if (st_find_entry(records, step, STEPTRACE_UPDATE) || st_find_entry(records, step, STEPTRACE_FAILURE) ||
         (has_begun && !gap && (ended_badly || trace->stall.entries.count)))
         return true;
@@ -194,6 +198,10 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
         int64_t began = own->launch.entries.items[0].time;
         plan->seconds_before = (double)(records.entries.items[0].time - began) / ST_SECOND;
         plan->seconds = (double)(records.entries.items[records.entries.count - 1].time - began) / ST_SECOND;
+    }
+    if (made && !st_find_entry(&records, request->last, STEPTRACE_UPDATE)) {
+        plan->is_unfinished = true;
+        plan->patience = fmax(plan->patience, st_hang_patience(trace, &records));
     }
     st_log_free(&records);
     st_log_free(&snapshots[0]);

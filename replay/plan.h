@@ -16,6 +16,8 @@ typedef struct {
     int64_t start;         /* the step of the first snapshot */
     double seconds_before; /* what the recording took to get there */
     double seconds;        /* and to the end of the last step */
+    double patience;       /* see st_hang_patience */
+    bool is_unfinished;    /* the last step did not end */
 } st_plan;
 
 /* Free the plan even if this fails. */

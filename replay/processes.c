@@ -60,15 +60,18 @@ static void end_descendants(void)
     }
 }
 
-bool st_supervision_wait(st_supervision *supervision, st_process *ranks, size_t count, double seconds)
+bool st_supervision_wait(st_supervision *supervision, st_process *ranks, size_t count, double seconds,
+                         bool (*gives_up)(void *), void *argument)
 {
     int64_t deadline = st_steady_time() + (int64_t)(seconds * ST_SECOND);
     size_t running;
-    while ((running = reap(ranks, count)) > 0 && !supervision->interruption && st_steady_time() < deadline) {
+    while ((running = reap(ranks, count)) > 0 && !supervision->interruption && st_steady_time() < deadline &&
+           !gives_up(argument)) {
         int64_t soon = st_steady_time() + (int64_t)STRAGGLER_SECONDS * ST_SECOND;
         if (running < count && soon < deadline)
             deadline = soon;
-        int received = sigtimedwait(&supervision->watched, NULL, &(struct timespec){.tv_sec = 1});
+        int received =
+            sigtimedwait(&supervision->watched, NULL, &(struct timespec){.tv_nsec = ST_SECOND / 4});
         if (received > 0 && received != SIGCHLD)
             supervision->interruption = received;
     }

@@ -24,8 +24,10 @@ void st_supervision_begin(st_supervision *supervision);
 /* For a rank, between fork and exec. */
 void st_supervision_enter_child(const st_supervision *supervision);
 
-/* Waits for the ranks and then ends all their descendants. False if the time ran out. */
-bool st_supervision_wait(st_supervision *supervision, st_process *ranks, size_t count, double seconds);
+/* Waits for the ranks and then ends all their descendants. False if the time ran out, or if `gives_up`, which
+ * is asked now and then, said so. */
+bool st_supervision_wait(st_supervision *supervision, st_process *ranks, size_t count, double seconds,
+                         bool (*gives_up)(void *), void *argument);
 
 /* Does not return if a signal was held back. */
 void st_supervision_end(const st_supervision *supervision);

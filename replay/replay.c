@@ -4,7 +4,7 @@
 #include "base/value.h"
 #include "capture/protocol.h"
 #include "replay/surroundings.h"
-#include "replay/trial.h"
+#include "replay/symptom.h"
 #include "replay/varying.h"
 #include "store/cursor.h"
 
@@ -152,7 +152,7 @@ static bool judge(replayer *self, st_error *error)
     result->fidelity = st_comparison_is_exact(comparison) ? ST_EXACT : ST_DIVERGED;
     result->varying = NULL;
     result->spread = 0;
-    if (result->fidelity == ST_EXACT || comparison->broken)
+    if (result->fidelity == ST_EXACT || comparison->broken || self->request->once)
         return true;
     st_say("%s; replaying again, to see whether replays differ from each other", comparison->difference);
     bool varies = false;
@@ -167,42 +167,9 @@ static bool judge(replayer *self, st_error *error)
     return true;
 }
 
-static bool has_non_finite_result(const st_log *log, int64_t first)
-{
-    ST_EACH_ENTRY (entry, log)
-        ST_EACH_VALUE (value, log, entry)
-            if (entry->step >= first && entry->kind != STEPTRACE_SNAPSHOT &&
-                (value->role == STEPTRACE_LOSS ? st_non_finite(&value->summary)
-                                               : value->role == STEPTRACE_WEIGHT && value->summary.nans))
-                return true;
-    return false;
-}
-
 static st_reproduction check_symptom(const replayer *self)
 {
-    const st_log *recorded = &self->plan.ranks.items[self->focus].points;
-    const st_rank_trial *trial = &self->trial.ranks.items[self->focus];
-    int64_t last = self->request->last;
-    const st_entry *failure = st_find_entry(recorded, last, STEPTRACE_FAILURE);
-    const st_entry *again = st_find_entry(&trial->log, last, STEPTRACE_FAILURE);
-    int64_t status = st_trace_figure(&self->trace->end, "status", 0);
-    int64_t signal = st_trace_figure(&self->trace->end, "signal", 0);
-    signal = st_is_crash(signal) ? signal : 0; /* a kill from outside is not the step's failure */
-    bool back;
-    if (failure && strcmp(st_log_text(recorded, failure->name), "KeyboardInterrupt") != 0)
-        back = again &&
-               strcmp(st_log_text(recorded, failure->name), st_log_text(&trial->log, again->name)) == 0 &&
-               (failure->line == again->line ||
-                strcmp(st_log_text(recorded, failure->code), st_log_text(&trial->log, again->code)) == 0);
-    else if (!failure && !st_find_entry(recorded, last, STEPTRACE_UPDATE) && (status || signal))
-        back = !again && !self->trial.timed_out &&
-               (WIFSIGNALED(trial->wait_status) ? WTERMSIG(trial->wait_status) == signal
-                                                : status && WEXITSTATUS(trial->wait_status) == status);
-    else if (has_non_finite_result(recorded, self->request->first))
-        back = has_non_finite_result(&trial->log, self->request->first);
-    else
-        return ST_NO_SYMPTOM;
-    return back ? ST_REPRODUCED : ST_NOT_REPRODUCED;
+    return st_check_symptom(self->trace, self->request, &self->plan, &self->trial, self->focus);
 }
 
 /* A jump skips code that may have built or changed something which no snapshot holds, and leaves
@@ -212,7 +179,7 @@ static bool fall_back(replayer *self, st_error *error)
     st_replay *result = self->result;
     bool diverged = result->fidelity == ST_DIVERGED;
     if ((!diverged && check_symptom(self) != ST_NOT_REPRODUCED) || !self->kind.jump ||
-        self->plan.start <= ST_WARM_UP_STEPS || self->request->options.withhold)
+        self->plan.start <= ST_WARM_UP_STEPS || self->request->options.withhold || self->request->once)
         return true;
     st_error why = {0};
     st_error_set(&why, "The jump to step %" PRId64 " could not be verified (%s)", self->plan.start,
@@ -254,13 +221,32 @@ static void count_work(st_replay *result, const st_log *log, int64_t first)
 {
     ST_EACH_ENTRY (entry, log) {
         result->steps_run += entry->kind == STEPTRACE_UPDATE;
-        result->events += entry->kind == STEPTRACE_OPERATOR;
+        result->events += st_entry_is_work(entry);
         ST_EACH_VALUE (value, log, entry)
             if (value->role == STEPTRACE_RESYNCED && entry->step >= first && entry->kind != STEPTRACE_ORIGIN)
                 add_once(&result->resynced, st_log_text(log, value->name));
     }
     result->steps_run +=
         log->entries.count && log->entries.items[log->entries.count - 1].kind != STEPTRACE_UPDATE;
+}
+
+static void note_unobserved(st_replay *result, const st_log *log)
+{
+    const st_entry *first = NULL;
+    size_t count = 0;
+    ST_EACH_ENTRY (entry, log)
+        if (st_entry_is_event(entry) && entry->flags & STEPTRACE_UNOBSERVED && count++ == 0)
+            first = entry;
+    if (first)
+        ST_ADD(result->notes, st_format("Not observed: the buffers, or the kernels inside, of %zu event%s. "
+                                        "The first is %.200s at %s:%d.",
+                                        count, count > 1 ? "s" : "", st_log_text(log, first->name),
+                                        st_log_text(log, first->file), first->line));
+    bool has_kernels = st_find_entry(log, -1, STEPTRACE_KERNEL) != NULL;
+    if (!has_kernels && result->events &&
+        st_value_find(log, st_find_entry(log, -1, STEPTRACE_SETTINGS), STEPTRACE_SETTING, "gpu"))
+        ST_ADD(result->notes,
+               st_format("Not observed: the job uses a GPU, but no launch was seen. Next: steptrace doctor"));
 }
 
 static void explain_trouble(const replayer *self)
@@ -270,7 +256,7 @@ static void explain_trouble(const replayer *self)
     for (size_t i = 0; i < self->trial.refused.count; i++)
         ST_ADD(result->notes, st_format("Isolation refused a connection to %s; --allow-network permits it.",
                                         self->trial.refused.items[i]));
-    if (self->trial.timed_out)
+    if (self->trial.timed_out && !self->trial.stalled)
         ST_ADD(result->notes, st_format("The replay took far longer than the recording did, and was ended."));
     if (result->fidelity != ST_DIVERGED && result->symptom != ST_NOT_REPRODUCED)
         return;
@@ -290,6 +276,13 @@ static void conclude(replayer *self)
     count_work(result, &trial->log, self->request->first);
     st_note_settings(&rank->launch, "the recording", &trial->log, "the replay", &result->notes);
     explain_trouble(self);
+    note_unobserved(result, &trial->log);
+    result->signal = WIFSIGNALED(trial->wait_status) ? WTERMSIG(trial->wait_status) : 0;
+    result->jumped = self->kind.jump;
+    result->stalled = self->trial.stalled;
+    result->timed_out = self->trial.timed_out;
+    result->output = trial->output;
+    trial->output = (st_strings){0};
     result->log = trial->log;
     trial->log = (st_log){0};
 }
@@ -323,7 +316,7 @@ bool st_replay_run(st_replay *replay, st_trace *trace, const st_request *request
         .kind = {true, !request->options.no_jump, st_trace_figure(&trace->run, "deterministic", 0) != 0},
     };
     bool ran = st_plan_make(&self.plan, trace, request, &replay->notes, error);
-    if (ran)
+    if (ran && !request->once)
         announce(&self);
     ran = ran && run(&self, &self.trial, self.kind, error) && judge(&self, error) && fall_back(&self, error);
     if (ran)
@@ -337,6 +330,7 @@ void st_replay_free(st_replay *replay)
 {
     st_log_free(&replay->log);
     st_log_free(&replay->varying_log);
+    st_strings_free(&replay->output);
     st_strings_free(&replay->notes);
     st_strings_free(&replay->resynced);
     *replay = (st_replay){0};

@@ -30,6 +30,9 @@ typedef struct {
     const st_entry *varying; /* in `varying_log`: the event that differs between replays, or NULL */
     st_log varying_log;
     int64_t start, steps_run, events, trials;
+    int signal; /* that ended the job, or 0 */
+    bool jumped, stalled, timed_out;
+    st_strings output; /* the last lines that the job printed */
     st_strings notes;
     st_strings resynced; /* values that the job did not compute again as recorded, and was given */
 } st_replay;

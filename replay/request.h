@@ -2,21 +2,34 @@
 #ifndef ST_REQUEST_H
 #define ST_REQUEST_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/log.h"
 
 /* The user's choices, which hold for every replay that one command runs. */
 typedef struct {
     char *const *command; /* instead of the recorded one, or NULL */
     const char *withhold; /* classes of state that are not restored, separated by commas, or NULL */
-    bool no_jump, allow_network, verbose;
+    const char *under;    /* the shell words of a tool that runs the command, or NULL */
+    bool no_jump, allow_network, verbose, on_stream;
 } st_replay_options;
+
+/* What fresh memory holds in the hashed steps. */
+typedef enum {
+    ST_FILL_AS_USUAL,
+    ST_FILL_ZEROS,
+    ST_FILL_ONES, /* every bit, which makes a NaN or -1 */
+} st_fill;
 
 typedef struct {
     st_replay_options options;
     /* The steps whose events are wanted. Of the first, what precedes its loop top may be left out. */
     int64_t first, last;
     bool host_events;
+
+    /* For experiments on steps whose fidelity is known. */
+    bool once; /* one trial, which is either exact or diverged */
+    st_fill fill;
+    const st_log *watches; /* see ST_ENV_WATCHES */
+    bool closely;
 } st_request;
 
 #endif

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "capture/protocol.h"
 #include "capture/recorder/job.h"
+#include "replay/ending.h"
 #include "replay/processes.h"
 #include "replay/scratch.h"
 #include "replay/surroundings.h"
@@ -20,6 +21,7 @@
 enum {
     SLOWDOWN_LIMIT = 20,
     START_UP_SECONDS = 1800,
+    BUSY_PATIENCES = 4,
     OUTPUT_LINES = 6
 };
 
@@ -31,6 +33,8 @@ typedef struct {
     st_supervision supervision;
     st_path scratch;
     int port;
+    int64_t first_beat;
+    bool stalled;
 } launch;
 
 static void engine_path(st_path path, const launch *self, const char *what, const st_rank_plan *rank)
@@ -69,6 +73,7 @@ static void isolate(const launch *self)
     }
     st_path path;
     st_path_set(path, "%s/tmp", self->scratch);
+    setenv(ST_ENV_TMPDIR, getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp", 1);
     setenv("TMPDIR", path, 1);
     setenv("STEPTRACE_SCRATCH", self->scratch, 1);
     /* LD_PRELOAD cannot hold a path with a space, which the installation's may have. */
@@ -79,24 +84,44 @@ static void isolate(const launch *self)
 
 static void instruct(const launch *self, const st_rank_plan *rank)
 {
+    const st_request *request = self->request;
     st_path text;
     engine_path(text, self, "plan", rank);
     setenv(ST_ENV_PLAN, text, 1);
     engine_path(text, self, "log", rank);
     setenv(ST_ENV_LOG, text, 1);
-    st_job_set_number(ST_ENV_LAST_STEP, self->request->last);
+    st_job_set_number(ST_ENV_LAST_STEP, request->last);
     st_job_set_number(ST_ENV_JUMP, self->kind.jump);
-    st_job_set_number(ST_ENV_HOST_EVENTS, self->request->host_events);
+    st_job_set_number(ST_ENV_HOST_EVENTS, request->host_events);
     st_job_set_number(ST_ENV_DETERMINISTIC, self->kind.deterministic);
-    st_path_set(text, "%" PRId64 "-%" PRId64, self->request->first, self->request->last);
+    st_path_set(text, "%" PRId64 "-%" PRId64, request->first, request->last);
     if (self->kind.hashed)
         setenv(ST_ENV_EVENTS, text, 1);
-    setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
+    st_job_set_number(ST_ENV_ON_STREAM, request->options.on_stream);
+    st_job_set_number("CUDA_LAUNCH_BLOCKING", !request->options.on_stream);
+    if (request->fill != ST_FILL_AS_USUAL)
+        st_job_set_number(ST_ENV_FILL, request->fill == ST_FILL_ONES ? UINT8_MAX : 0);
+    st_job_set_number(ST_ENV_WATCH_CLOSELY, request->closely);
+    engine_path(text, self, "watches", rank);
+    if (request->watches)
+        setenv(ST_ENV_WATCHES, text, 1);
+    engine_path(text, self, "pulse", rank);
+    if (self->plan->is_unfinished)
+        setenv(ST_ENV_PULSE, text, 1);
     if (getenv("MASTER_PORT")) { /* no launcher runs, so rank 0 holds the rendezvous */
         setenv("MASTER_ADDR", "127.0.0.1", 1);
         st_job_set_number("MASTER_PORT", self->port);
         unsetenv("TORCHELASTIC_USE_AGENT_STORE");
     }
+}
+
+static char *const *put_under(const char *tool, char *const *command)
+{
+    char *quoted = st_quote((const char *const *)command);
+    static char *words[] = {"/bin/sh", "-c", NULL, NULL};
+    words[2] = st_format("exec %s %s", tool, quoted);
+    free(quoted);
+    return words;
 }
 
 static void become_rank(const launch *self, const st_rank_plan *rank)
@@ -114,11 +139,13 @@ static void become_rank(const launch *self, const st_rank_plan *rank)
     st_job_clear_environment();
     st_apply_environment(&rank->launch);
     st_job_add_adapter(&self->installation);
+    st_job_add_probe(&self->installation);
     isolate(self);
     instruct(self, rank);
     /* A command that the user gives runs where the user is. */
     const char *directory = options->command ? "." : st_recorded_directory(&rank->launch);
     char *const *command = options->command ? options->command : st_recorded_command(&rank->launch).items;
+    command = options->under ? put_under(options->under, command) : command;
     if (chdir(directory) != 0) {
         dprintf(STDERR_FILENO, "cannot enter %s: %s\n", directory, strerror(errno));
     } else if (command[0]) {
@@ -128,19 +155,65 @@ static void become_rank(const launch *self, const st_rank_plan *rank)
     _exit(127);
 }
 
+/* Without a log, makes an empty pulse. */
+static bool write_file(const launch *self, const char *what, const st_rank_plan *rank, const st_log *log,
+                       st_error *error)
+{
+    st_path path;
+    engine_path(path, self, what, rank);
+    int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    bool written = file >= 0 && (log ? st_frame_write(file, log) : ftruncate(file, sizeof(st_pulse)) == 0);
+    if (file >= 0)
+        close(file);
+    return written || st_fail(error, "cannot write %s: %s", path, strerror(errno));
+}
+
 static bool write_plans(const launch *self, st_error *error)
 {
     st_path path;
     st_path_set(path, "%s/engine/isolate.so", self->scratch);
-    bool written = symlink(self->installation.isolation, path) == 0;
+    bool written = symlink(self->installation.isolation, path) == 0 ||
+                   st_fail(error, "cannot write %s: %s", path, strerror(errno));
     for (size_t i = 0; written && i < self->plan->ranks.count; i++) {
-        engine_path(path, self, "plan", &self->plan->ranks.items[i]);
-        int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-        written = file >= 0 && st_frame_write(file, &self->plan->ranks.items[i].points);
-        if (file >= 0)
-            close(file);
+        const st_rank_plan *rank = &self->plan->ranks.items[i];
+        written =
+            write_file(self, "plan", rank, &rank->points, error) &&
+            write_file(self, "pulse", rank, NULL, error) &&
+            (!self->request->watches || write_file(self, "watches", rank, self->request->watches, error));
     }
-    return written || st_fail(error, "cannot write %s: %s", path, strerror(errno));
+    return written;
+}
+
+static st_pulse read_pulse(const launch *self, const st_rank_plan *rank)
+{
+    st_path path;
+    st_pulse pulse = {0};
+    engine_path(path, self, "pulse", rank);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file >= 0) {
+        st_read_at(file, &pulse, sizeof pulse, 0);
+        close(file);
+    }
+    return pulse;
+}
+
+/* A replay of a hang must end too, whether it falls silent or goes round in circles. */
+static bool hangs_again(void *argument)
+{
+    launch *self = argument;
+    const st_plan *plan = self->plan;
+    int64_t latest = 0;
+    for (size_t i = 0; plan->patience > 0 && i < plan->ranks.count; i++) {
+        int64_t time = read_pulse(self, &plan->ranks.items[i]).time;
+        latest = time > latest ? time : latest;
+    }
+    if (!latest)
+        return false;
+    self->first_beat = self->first_beat ? self->first_beat : latest;
+    self->stalled = (double)(st_steady_time() - latest) / ST_SECOND > plan->patience;
+    return self->stalled ||
+           (double)(st_steady_time() - self->first_beat) / ST_SECOND >
+               SLOWDOWN_LIMIT * (plan->seconds - plan->seconds_before) + BUSY_PATIENCES * plan->patience;
 }
 
 static bool run_ranks(launch *self, st_trial *trial, st_error *error)
@@ -156,7 +229,8 @@ static bool run_ranks(launch *self, st_trial *trial, st_error *error)
     }
     bool all = started == count || st_fail(error, "cannot start the replay: %s", strerror(errno));
     double limit = all ? START_UP_SECONDS + SLOWDOWN_LIMIT * self->plan->seconds : 0;
-    trial->timed_out = !st_supervision_wait(&self->supervision, processes, started, limit);
+    trial->timed_out = !st_supervision_wait(&self->supervision, processes, started, limit, hangs_again, self);
+    trial->stalled = self->stalled;
     for (size_t i = 0; i < started; i++)
         ST_ADD(trial->ranks, (st_rank_trial){.wait_status = processes[i].status});
     free(processes);
@@ -172,13 +246,16 @@ static bool collect(const launch *self, const st_rank_plan *rank, st_rank_trial 
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return st_fail(error,
-                       "the job ended before it imported torch%s%s. Next: make the job start here, or give "
+                       "the job ended before it imported torch or called steptrace_init%s%s. Next: make the "
+                       "job start here, or give "
                        "its command after --",
                        result->output.count ? ", with: " : "",
                        result->output.count ? result->output.items[result->output.count - 1] : "");
     bool read = st_frames_read(file, 0, &result->log, error) ||
                 st_fail(error, "cannot read the replay's log: %s", error->text);
     close(file);
+    st_pulse pulse = read_pulse(self, rank);
+    st_settle_unfinished(&result->log, &pulse);
     const st_entry *gap = st_find_entry(&result->log, -1, STEPTRACE_GAP);
     return read && (!gap || st_fail(error, "the replay stopped: %s", st_log_text(&result->log, gap->error)));
 }

@@ -14,6 +14,7 @@ typedef struct {
     ST_ARRAY(st_rank_trial) ranks; /* in the plan's order */
     st_strings refused;            /* connections that isolation stopped */
     bool timed_out;
+    bool stalled; /* it was ended for a silence as long as the recorded hang's */
 } st_trial;
 
 typedef struct {

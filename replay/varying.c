@@ -40,7 +40,7 @@ static size_t inherited_origin(const st_map *origins, const st_log *a, const st_
 static const st_entry *next_operator(const st_log *log, size_t *at)
 {
     while (*at < log->entries.count)
-        if (log->entries.items[(*at)++].kind == STEPTRACE_OPERATOR)
+        if (st_entry_is_work(&log->entries.items[(*at)++]))
             return &log->entries.items[*at - 1];
     return NULL;
 }
@@ -54,7 +54,7 @@ const st_entry *st_find_varying_event(const st_log *a, const st_log *b)
         const st_entry *entry = &a->entries.items[at];
         if ((entry->kind == STEPTRACE_BACKWARD || entry->kind == STEPTRACE_UPDATE) && entry->ordinal >= 0)
             found = inherited_origin(&origins, a, entry, b, st_find_point(b, entry->step, entry->ordinal));
-        if (entry->kind != STEPTRACE_OPERATOR)
+        if (!st_entry_is_work(entry))
             continue;
         const st_entry *twin = next_operator(b, &other);
         if (!event_varies(a, entry, STEPTRACE_WRITE, b, twin))

@@ -1,6 +1,8 @@
+#include "base/value.h"
 #include "replay/surroundings.h"
 #include "report/report.h"
 
+#include <inttypes.h>
 #include <json.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,13 +81,14 @@ static json_object *symptom(const st_symptom *seen)
     if (!seen->kind)
         return NULL;
     return OBJECT({"kind", text(seen->kind)}, {"step", count(seen->step)}, {"rank", count(seen->rank)},
-                  {"message", text(seen->message)}, {"source", source(&seen->source)});
+                  {"message", text(seen->message)}, {"source", source(&seen->source)},
+                  {"kernel", text(seen->kernel)});
 }
 
 static json_object *finding(const st_finding *found)
 {
     return OBJECT({"kind", text(found->kind)}, {"step", count(found->step)}, {"rank", count(found->rank)},
-                  {"op", text(found->op)}, {"kernel", NULL}, {"tensor", text(found->tensor)},
+                  {"op", text(found->op)}, {"kernel", text(found->kernel)}, {"tensor", text(found->tensor)},
                   {"micro_batch", count(found->micro_batch)}, {"phase", text(found->phase)},
                   {"module", text(found->module)}, {"source", source(&found->source)},
                   {"event", count(found->event)}, {"events", count(found->events)},
@@ -96,6 +99,72 @@ static json_object *finding(const st_finding *found)
 static json_object *reproduction(st_reproduction state)
 {
     return state == ST_NO_SYMPTOM ? NULL : json_object_new_boolean(state == ST_REPRODUCED);
+}
+
+static json_object *operand(const st_log *log, const st_value *value)
+{
+    st_tensor tensor = st_value_tensor(log, value);
+    json_object *shape = json_object_new_array();
+    for (size_t i = 0; i < tensor.dimensions; i++)
+        json_object_array_add(shape, count(tensor.layout[i]));
+    char digest[33];
+    snprintf(digest, sizeof digest, "%016" PRIx64 "%016" PRIx64, value->summary.digest.high,
+             value->summary.digest.low);
+    return OBJECT({"name", text(st_log_text(log, value->name))},
+                  {"role", text(value->role == STEPTRACE_WRITE ? "write" : "read")},
+                  {"dtype", text(st_log_text(log, value->dtype))}, {"shape", shape}, {"digest", text(digest)},
+                  {"non_finite", count((int64_t)st_non_finite(&value->summary))},
+                  {"storage", json_object_new_uint64(value->storage)});
+}
+
+/* An operator's scalars may be infinite, which JSON cannot say, so those stay text. */
+static json_object *detail(const char *arguments)
+{
+    bool is_plain = !strstr(arguments, "Infinity") && !strstr(arguments, "NaN");
+    json_object *parsed = is_plain ? json_tokener_parse(arguments) : NULL;
+    return parsed ? parsed : *arguments ? OBJECT({"text", text(arguments)}) : json_object_new_object();
+}
+
+static json_object *event(const st_log *log, const st_entry *entry)
+{
+    json_object *values = json_object_new_array();
+    ST_EACH_VALUE (value, log, entry)
+        json_object_array_add(values, operand(log, value));
+    st_source place = st_source_of(log, entry);
+    json_object *object = OBJECT(
+        {"kind", text(st_event_kind_name(entry))}, {"name", text(st_log_text(log, entry->name))},
+        {"ordinal", count(entry->ordinal)}, {"parent", count(entry->parent)},
+        {"stream", count(entry->stream ? (int64_t)entry->stream : -1)}, {"source", source(&place)},
+        {"detail", detail(st_log_text(log, entry->detail))},
+        {"error", entry->error ? text(st_log_text(log, entry->error)) : NULL},
+        {"observed", json_object_new_boolean(!(entry->flags & STEPTRACE_UNOBSERVED))}, {"values", values});
+    st_source_free(&place);
+    return object;
+}
+
+static json_object *event_list(const st_log *log, int64_t step)
+{
+    json_object *list = json_object_new_array();
+    st_events events = st_events_in_order(log, step);
+    for (size_t i = 0; i < events.count; i++)
+        json_object_array_add(list, event(log, events.items[i]));
+    free(events.items);
+    return list;
+}
+
+static void print_events(int64_t step, const st_log *log)
+{
+    PRINT({"step", count(step)}, {"list", event_list(log, step)});
+}
+
+static void print_checks(const st_checks *checks)
+{
+    json_object *list = json_object_new_array();
+    for (const st_check *check = checks->items; check < checks->items + checks->count; check++)
+        json_object_array_add(list, OBJECT({"name", text(check->name)},
+                                           {"health", text(st_health_name(check->health))},
+                                           {"detail", text(check->detail)}));
+    PRINT({"checks", list});
 }
 
 static void print_outcome(const st_trace *trace, const st_outcome *outcome)
@@ -110,7 +179,7 @@ static void print_outcome(const st_trace *trace, const st_outcome *outcome)
     st_strings_free(&command);
 }
 
-static void print_replay(int64_t step, const st_replay *replay)
+static void print_replay(int64_t step, const st_replay *replay, bool with_events)
 {
     json_object *varying = NULL;
     if (replay->varying) {
@@ -124,7 +193,8 @@ static void print_replay(int64_t step, const st_replay *replay)
           {"events", count(replay->events)}, {"started_at", count(replay->start)},
           {"replays", count(replay->trials)},
           {"difference", replay->fidelity == ST_EXACT ? NULL : text(replay->comparison.difference)},
-          {"varying", varying}, {"resynced", texts(&replay->resynced)}, {"notes", texts(&replay->notes)});
+          {"varying", varying}, {"resynced", texts(&replay->resynced)}, {"notes", texts(&replay->notes)},
+          {"list", with_events ? event_list(&replay->log, step) : NULL});
 }
 
 static void print_verdict(const st_verdict *verdict)
@@ -142,7 +212,7 @@ static void print_verdict(const st_verdict *verdict)
     PRINT({"verdict", text(conclusions[verdict->conclusion])},
           {"reason", verdict->conclusion == ST_FOUND ? NULL : text(verdict->reason)},
           {"symptom", symptom(&verdict->symptom)}, {"findings", findings}, {"replay", replay},
-          {"notes", texts(&verdict->notes)});
+          {"notes", texts(&verdict->notes)}, {"next", text(verdict->next)});
 }
 
 static void print_verification(const char *path, const st_verification *result)
@@ -156,5 +226,5 @@ static void print_error(const char *message)
     PRINT({"error", text(message)});
 }
 
-const st_reporter st_json_reporter = {print_outcome, print_replay, print_verdict, print_verification,
-                                      print_error};
+const st_reporter st_json_reporter = {print_outcome, print_replay,       print_events, print_checks,
+                                      print_verdict, print_verification, print_error};

@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "base/value.h"
 #include "replay/surroundings.h"
 #include "report/report.h"
 
@@ -74,8 +75,46 @@ static void print_fidelity(st_fidelity fidelity, const char *varying)
         st_line(stdout, "The event that varies is %s.", varying);
 }
 
-static void print_replay(int64_t step, const st_replay *replay)
+static void print_event(const st_log *log, const st_entry *event, int depth)
 {
+    st_line(stdout, "%5d %*s%s %.200s%s%s%s", event->ordinal, 2 * depth, "", st_event_kind_name(event),
+            st_log_text(log, event->name), event->error ? ": " : "", st_log_text(log, event->error),
+            event->flags & STEPTRACE_UNOBSERVED   ? " (buffers unknown)"
+            : event->flags & STEPTRACE_UNFINISHED ? " (unfinished)"
+                                                  : "");
+    if (event->file && depth == 0)
+        st_line(stdout, "        %s:%d", st_log_text(log, event->file), event->line);
+    ST_EACH_VALUE (value, log, event) {
+        st_tensor tensor = st_value_tensor(log, value);
+        st_line(stdout, "        %*s%s %016" PRIx64 " %s %s%s%s", 2 * depth, "",
+                value->role == STEPTRACE_WRITE ? "wrote" : "read ", value->summary.digest.high,
+                st_log_text(log, value->name), st_log_text(log, value->dtype),
+                st_show_list(tensor.layout, tensor.dimensions).text,
+                st_non_finite(&value->summary) ? ", not finite" : "");
+    }
+}
+
+static void print_events(int64_t step, const st_log *log)
+{
+    st_events events = st_events_in_order(log, step);
+    for (size_t i = 0, outermost = 0; i < events.count; i++) {
+        const st_entry *event = events.items[i];
+        outermost = event->parent < 0 ? i : outermost;
+        print_event(log, event, (event->parent >= 0) + (event->parent > events.items[outermost]->ordinal));
+    }
+    free(events.items);
+}
+
+static void print_checks(const st_checks *checks)
+{
+    for (const st_check *check = checks->items; check < checks->items + checks->count; check++)
+        st_line(stdout, "%-6s  %s: %s", st_health_name(check->health), check->name, check->detail);
+}
+
+static void print_replay(int64_t step, const st_replay *replay, bool with_events)
+{
+    if (with_events)
+        print_events(step, &replay->log);
     printf("Step %" PRId64 ": %s. %" PRId64 " events hashed, %" PRId64 " steps run.\n", step,
            st_fidelity_name(replay->fidelity), replay->events, replay->steps_run);
     char *varying = replay->varying ? st_describe_event(&replay->varying_log, replay->varying) : NULL;
@@ -106,9 +145,11 @@ static void print_finding(const char *title, const st_finding *finding)
     if (finding->micro_batch > 0)
         snprintf(batch.text, sizeof batch.text, ", micro-batch %" PRId64, finding->micro_batch);
     bool in_module = finding->module && *finding->module;
-    if (finding->op)
-        st_line(stdout, "  %s, %s%s%s%s", finding->op, finding->phase ? finding->phase : "", batch.text,
-                in_module ? ", in " : "", in_module ? finding->module : "");
+    bool has_both = finding->kernel && finding->op;
+    if (finding->kernel || finding->op)
+        st_line(stdout, "  %.300s%s%s, %s%s%s%s", finding->kernel ? finding->kernel : finding->op,
+                has_both ? ", " : "", has_both ? finding->op : "", finding->phase ? finding->phase : "",
+                batch.text, in_module ? ", in " : "", in_module ? finding->module : "");
     print_source(&finding->source);
     st_line(stdout, "  %s", finding->summary);
     for (size_t i = 0; i < finding->details.count; i++)
@@ -122,7 +163,10 @@ static void print_verdict(const st_verdict *verdict)
                 verdict->reason);
     for (size_t i = 0; i < verdict->findings.count; i++) {
         const st_finding *finding = &verdict->findings.items[i];
-        const char *title = i > 0 ? "Then" : finding->op ? "First bad operator" : "Cause";
+        const char *title = i > 0             ? "Then"
+                            : finding->kernel ? "First bad kernel"
+                            : finding->op     ? "First bad operator"
+                                              : "Cause";
         print_finding(verdict->conclusion == ST_FOUND ? title : "Candidate", finding);
     }
     if (verdict->symptom.kind)
@@ -146,4 +190,5 @@ static void print_verification(const char *path, const st_verification *result)
                 (double)result->bytes / 1e6);
 }
 
-const st_reporter st_text_reporter = {print_outcome, print_replay, print_verdict, print_verification, NULL};
+const st_reporter st_text_reporter = {print_outcome, print_replay,       print_events, print_checks,
+                                      print_verdict, print_verification, NULL};

@@ -116,6 +116,18 @@ void st_snapshot_name(st_path name, const st_rank *rank, int64_t step)
     st_path_set(name, ST_RANK_DIRECTORY "/" ST_SNAPSHOT_FILE, rank->attempt, rank->number, step);
 }
 
+void st_launches_name(st_path name, const st_rank *rank)
+{
+    st_path_set(name, ST_RANK_DIRECTORY "/" ST_LAUNCHES_FILE, rank->attempt, rank->number);
+}
+
+bool st_launches_read(st_store *store, const st_rank *rank, st_log *log, st_error *error)
+{
+    st_path name;
+    st_launches_name(name, rank);
+    return !st_store_has(store, name) || st_file_read(store, name, log, error);
+}
+
 bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error)
 {
     st_path name;

@@ -26,12 +26,16 @@ void st_rank_free(st_rank *rank);
 /* Names are relative to the trace. */
 void st_segment_name(st_path name, const st_rank *rank, st_segment segment);
 void st_snapshot_name(st_path name, const st_rank *rank, int64_t step);
+void st_launches_name(st_path name, const st_rank *rank);
 
 /* False if the segment before the one at `index` is missing. */
 bool st_segment_follows_on(const st_store *store, const st_rank *rank, size_t index, st_error *error);
 
 bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error);
 bool st_snapshot_read(st_store *store, const st_rank *rank, int64_t step, st_log *log, st_error *error);
+
+/* Leaves the log empty if the rank had no ring of launches. */
+bool st_launches_read(st_store *store, const st_rank *rank, st_log *log, st_error *error);
 
 /* Turns a spool that is no longer written to into HDF5. */
 bool st_segment_finish(st_store *store, const st_rank *rank, st_segment segment, st_error *error);

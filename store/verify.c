@@ -39,7 +39,12 @@ static bool check_rank(st_verification *result, st_trace *trace, const st_rank *
             !check(result, &log, st_snapshot_read(&trace->store, rank, step, &log, error), error))
             return false;
     }
-    return true;
+    bool read = st_launches_read(&trace->store, rank, &log, error);
+    if (read && log.entries.count == 0) {
+        st_log_free(&log);
+        return true;
+    }
+    return check(result, &log, read, error);
 }
 
 bool st_verify(st_verification *result, st_trace *trace, st_error *error)

@@ -183,7 +183,7 @@ def test_torchrun_is_recorded_and_replayed_without_it(tmp_path, ranks):
 def test_device_tensors_go_through_host_copies(tmp_path):
     """Treats CPU tensors as a device's. This is the code that CUDA tensors take, not a run on a GPU."""
     pretend = (
-        "import torch, runpy, sys\nfrom steptrace import _memory\n_memory.is_on_host = lambda _: False\n"
+        "import torch, runpy, sys\nfrom steptrace import _device\n_device.is_on_host = lambda _: False\n"
     )
     (tmp_path / "job.py").write_text(
         f"{pretend}runpy.run_path({str(job('everything.py')[1])!r}, run_name='__main__')"

@@ -43,7 +43,8 @@ static char *read_line(const char *path, int number)
 static const char *shorten(const char *path)
 {
     size_t length = session->directory ? strlen(session->directory) : 0;
-    return length && strncmp(path, session->directory, length) == 0 && path[length] == '/' ? path + length + 1 : path;
+    return length && strncmp(path, session->directory, length) == 0 && path[length] == '/' ? path + length + 1
+                                                                                           : path;
 }
 
 void st_place_at(struct steptrace_site *site, const char *file, int line)
@@ -77,9 +78,10 @@ static int consider(void *data, uintptr_t address, const char *file, int line, c
     Dl_info object = {0};
     dladdr((void *)address, &object);
     bool is_stub = matches("*__device_stub_*", function);
-    bool skipped = is_stub || self->after_stub || !file || matches("@(/usr/@(include|lib)|*/cuda*/include)/*", file) ||
-                   matches("?(_Z?(L)+([0-9]))@(launch|backend)_*", function) ||
-                   matches("*/lib@(steptrace*|c|pthread|stdc++|cu@(da|dart|blas*|dnn*)|nccl).so*", object.dli_fname);
+    bool skipped =
+        is_stub || self->after_stub || !file || matches("@(/usr/@(include|lib)|*/cuda*/include)/*", file) ||
+        matches("?(_Z?(L)+([0-9]))@(launch|backend)_*", function) ||
+        matches("*/lib@(steptrace*|c|pthread|stdc++|cu@(da|dart|blas*|dnn*)|nccl).so*", object.dli_fname);
     self->after_stub = is_stub;
     if (!skipped)
         st_place_at(self->site, file, line);

@@ -188,7 +188,9 @@ int steptrace_restore(int64_t point, uint32_t index, const struct steptrace_view
         return 0;
     const st_blob *blob = st_log_blob(plan, value->summary.digest);
     int saved_errno = errno;
-    char *bytes = blob && blob->size == st_tensor_count(&tensor) * tensor.item_size ? st_value_bytes(plan, value) : NULL;
+    char *bytes = blob && blob->size == st_tensor_count(&tensor) * tensor.item_size
+                      ? st_value_bytes(plan, value)
+                      : NULL;
     bool restored = bytes && scatter(&tensor, view->flags, bytes);
     if (restored)
         st_watch_forgive(&tensor);

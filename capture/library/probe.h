@@ -28,8 +28,8 @@ bool steptrace_private_scan(struct steptrace_entry *entry, const char *label, ui
 
 /* Adds an operand whose layout is known, unless it is not all in valid memory. Without a `dtype` the layout
  * is in bytes, and the buffer's own type is used. */
-bool steptrace_private_operand(struct steptrace_entry *entry, const char *label, uint32_t role, const char *dtype,
-                               const st_tensor *tensor);
+bool steptrace_private_operand(struct steptrace_entry *entry, const char *label, uint32_t role,
+                               const char *dtype, const st_tensor *tensor);
 
 void steptrace_private_block(uintptr_t start, size_t size);
 void steptrace_private_freed(uintptr_t start, size_t size);

@@ -74,8 +74,10 @@ void st_regions_learn(struct steptrace_view *view, const char *dtype, const int6
     st_region *known = find(base);
     bool fits = known && end <= known->end && (known->source != ST_SEEN || known->storage == view->storage);
     if (!fits) {
-        replace(base, end,
-                &(st_region){.start = base, .end = end, .storage = view->storage, .source = ST_SEEN, .on_device = true});
+        replace(
+            base, end,
+            &(st_region){
+                .start = base, .end = end, .storage = view->storage, .source = ST_SEEN, .on_device = true});
         known = find(base);
     }
     if (known && known->source != ST_REGISTERED) {

@@ -86,7 +86,8 @@ static bool prepare_slot(struct steptrace_entry *entry)
 static st_batch_item item_of(struct steptrace_entry *entry, st_awaited *awaited)
 {
     st_value *value = value_of(entry, awaited);
-    st_batch_item item = {st_entry_tensor(entry, value), st_value_number(&entry->log, value), false, NULL, false};
+    st_batch_item item = {st_entry_tensor(entry, value), st_value_number(&entry->log, value), false, NULL,
+                          false};
     /* After a fault, nothing can be read any more. */
     if (session->careful && st_entry_row(entry)->kind == STEPTRACE_OPERATOR &&
         st_operand_may_be_indices(&entry->log, value, &item.tensor))
@@ -96,8 +97,9 @@ static st_batch_item item_of(struct steptrace_entry *entry, st_awaited *awaited)
         item.copy = entry->slot->memory + entry->slot->used;
         entry->slot->used += aligned(size_of(&item.tensor));
         /* Everything else may change in the forward or backward pass. Step 0's must not be lost to a tear. */
-        item.overlap = awaited->overlaps = !session->weights_change_early && st_entry_row(entry)->step > 0 &&
-                                           (value->role == STEPTRACE_WEIGHT || value->role == STEPTRACE_MOMENT);
+        item.overlap = awaited->overlaps =
+            !session->weights_change_early && st_entry_row(entry)->step > 0 &&
+            (value->role == STEPTRACE_WEIGHT || value->role == STEPTRACE_MOMENT);
     }
     return item;
 }
@@ -111,7 +113,8 @@ static bool launch(struct steptrace_entry *entry)
     st_batch_item *items = calloc(count, sizeof *items);
     for (size_t i = 0; items && i < count; i++)
         items[i] = item_of(entry, &first[i]);
-    st_batch *batch = items && ST_RESERVE(entry->batches, 1) ? st_batch_launch(items, count, entry->stream) : NULL;
+    st_batch *batch =
+        items && ST_RESERVE(entry->batches, 1) ? st_batch_launch(items, count, entry->stream) : NULL;
     free(items);
     if (!batch)
         return false;
@@ -156,7 +159,8 @@ static void give_up_torn_snapshot(struct steptrace_entry *entry, const st_value 
 {
     ST_LOCKED;
     st_session_warn(ST_WARN_TORN,
-                    "no snapshot at step %" PRId64 ": %s changed before the update, while it was being copied. "
+                    "no snapshot at step %" PRId64
+                    ": %s changed before the update, while it was being copied. "
                     "Later snapshots are copied before the step goes on.",
                     st_entry_row(entry)->step, st_log_text(&entry->log, value->name));
     session->weights_change_early = true;

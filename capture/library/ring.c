@@ -20,7 +20,8 @@ static st_ring *make_ring(void)
     if (file >= 0)
         close(file);
     if (!works)
-        st_session_warn(ST_WARN_RING, "there is no ring of launches: its memory cannot be shared. The job goes on.");
+        st_session_warn(ST_WARN_RING,
+                        "there is no ring of launches: its memory cannot be shared. The job goes on.");
     return works ? ring : NULL;
 }
 

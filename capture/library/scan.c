@@ -105,8 +105,8 @@ static bool add_range(struct steptrace_entry *entry, const char *label, uint32_t
         stop = region.end < end ? region.end : end;
         uintptr_t next = st_regions_next_start(start);
         stop = next < stop ? next : stop;
-        bool typed =
-            region.dtype[0] && (start - region.start) % region.item_size == 0 && (stop - start) % region.item_size == 0;
+        bool typed = region.dtype[0] && (start - region.start) % region.item_size == 0 &&
+                     (stop - start) % region.item_size == 0;
         size_t item_size = typed ? region.item_size : 1;
         st_tensor part = {(void *)start, item_size, 1, (int64_t[]){(int64_t)((stop - start) / item_size), 1}};
         add_operand(entry, label, role, typed ? region.dtype : "bytes", &part, &region);
@@ -114,8 +114,8 @@ static bool add_range(struct steptrace_entry *entry, const char *label, uint32_t
     return true;
 }
 
-bool steptrace_private_operand(struct steptrace_entry *entry, const char *label, uint32_t role, const char *dtype,
-                               const st_tensor *tensor)
+bool steptrace_private_operand(struct steptrace_entry *entry, const char *label, uint32_t role,
+                               const char *dtype, const st_tensor *tensor)
 {
     if (!entry || (entry->outer && role == STEPTRACE_READ))
         return true;
@@ -140,8 +140,8 @@ bool steptrace_private_operand(struct steptrace_entry *entry, const char *label,
 
 void steptrace_private_block(uintptr_t start, size_t size)
 {
-    st_regions_add(
-        (st_region){.start = start, .end = start + size, .used = start + size, .source = ST_BLOCK, .on_device = true});
+    st_regions_add((st_region){
+        .start = start, .end = start + size, .used = start + size, .source = ST_BLOCK, .on_device = true});
 }
 
 void steptrace_private_freed(uintptr_t start, size_t size)

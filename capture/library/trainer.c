@@ -14,7 +14,8 @@
 #define ROLE(role) (1U << STEPTRACE_##role)
 
 enum {
-    PER_STEP = ROLE(RNG) | ROLE(VARIABLE) | ROLE(HYPERPARAMETER) | ROLE(SCHEDULER) | ROLE(SCALER) | ROLE(MODE),
+    PER_STEP =
+        ROLE(RNG) | ROLE(VARIABLE) | ROLE(HYPERPARAMETER) | ROLE(SCHEDULER) | ROLE(SCALER) | ROLE(MODE),
     STATE = ROLE(WEIGHT) | ROLE(BUFFER) | ROLE(MOMENT) | (PER_STEP & ~ROLE(VARIABLE)),
     SNAPSHOT = STATE | PER_STEP | ROLE(GRADIENT),
     KNOWN_ROLES = SNAPSHOT | ROLE(INPUT) | ROLE(LOSS) | ROLE(SCRATCH),
@@ -32,7 +33,9 @@ static ST_ARRAY(buffer) buffers;
 
 static void at_exit(void)
 {
-    steptrace_commit(steptrace_begin(&(struct steptrace_site){.size = sizeof(struct steptrace_site), .kind = STEPTRACE_EXIT}), 0, NULL);
+    steptrace_commit(steptrace_begin(&(struct steptrace_site){.size = sizeof(struct steptrace_site),
+                                                              .kind = STEPTRACE_EXIT}),
+                     0, NULL);
 }
 
 static int attach(void)
@@ -173,10 +176,12 @@ static void restore(int64_t point, struct steptrace_entry *entry)
     struct steptrace_recorded recorded = {.view.size = sizeof recorded.view};
     for (uint32_t index = 0; steptrace_point_value(point, index, &recorded); index++) {
         for (const buffer *each = buffers.items; each < buffers.items + buffers.count; each++) {
-            if (strcmp(each->name, recorded.name) != 0 || steptrace_matches(point, index, &each->view, each->layout) ||
+            if (strcmp(each->name, recorded.name) != 0 ||
+                steptrace_matches(point, index, &each->view, each->layout) ||
                 !steptrace_restore(point, index, &each->view, each->layout) || !entry)
                 continue;
-            struct steptrace_view note = {.size = sizeof note, .role = STEPTRACE_RESYNCED, .item_size = 1, .dimensions = 1, .item = -1};
+            struct steptrace_view note = {
+                .size = sizeof note, .role = STEPTRACE_RESYNCED, .item_size = 1, .dimensions = 1, .item = -1};
             if (st_entry_row(entry)->kind != STEPTRACE_SNAPSHOT)
                 st_entry_add(entry, each->name, "text", &note, (int64_t[]){0, 1});
         }
@@ -267,13 +272,17 @@ void steptrace_mark(uint32_t mark, void *stream, const char *file, int line)
     errno = saved_errno;
 }
 
-void steptrace_kernel_begin(const char *name, const void *const *pointers, size_t count, const char *file, int line)
+void steptrace_kernel_begin(const char *name, const void *const *pointers, size_t count, const char *file,
+                            int line)
 {
     if (!(steptrace_wanted() & STEPTRACE_WANT_EVENTS))
         return;
     int saved_errno = errno;
-    struct steptrace_site site = {.size = sizeof site, .kind = STEPTRACE_KERNEL, .name = name,
-                                  .phase = session->phase, .micro_batch = session->micro_batch};
+    struct steptrace_site site = {.size = sizeof site,
+                                  .kind = STEPTRACE_KERNEL,
+                                  .name = name,
+                                  .phase = session->phase,
+                                  .micro_batch = session->micro_batch};
     st_place_at(&site, file, line);
     struct steptrace_entry *entry = steptrace_begin(&site);
     bool any = false;

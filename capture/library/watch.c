@@ -55,13 +55,21 @@ static bool is_same_entry(const st_entry *a, const st_entry *b)
 
 static bool measure(const watch *each, st_summary *summary)
 {
-    return st_summarise_anywhere(&each->tensor, st_value_number(&requests, each->value), each->value->flags, summary);
+    return st_summarise_anywhere(&each->tensor, st_value_number(&requests, each->value), each->value->flags,
+                                 summary);
 }
 
 static void add_change(st_log *unseen, const watch *each, const struct steptrace_site *site, st_summary now)
 {
-    st_entry row = {.step = steptrace_step(), .time = st_wall_time(), .kind = STEPTRACE_UNSEEN, .phase = site->phase,
-                    .micro_batch = site->micro_batch, .ordinal = -1, .parent = -1, .line = site->line};
+    st_entry row = {.step = steptrace_step(),
+                    .time = st_wall_time(),
+                    .kind = STEPTRACE_UNSEEN,
+                    .phase = site->phase,
+                    .micro_batch = site->micro_batch,
+                    .ordinal = -1,
+                    .parent = -1,
+                    .line = site->line,
+                    .reserved = (uint32_t)(each - watches.items)};
     row.name = st_log_intern(unseen, site->name);
     row.module = st_log_intern(unseen, site->module);
     row.file = st_log_intern(unseen, site->file);
@@ -94,8 +102,11 @@ static struct steptrace_site site_of(struct steptrace_entry *entry)
 {
     const st_log *log = &entry->log;
     const st_entry *row = st_entry_row(entry);
-    return (struct steptrace_site){.phase = row->phase, .micro_batch = row->micro_batch, .line = row->line,
-                                   .module = st_log_text(log, row->module), .file = st_log_text(log, row->file),
+    return (struct steptrace_site){.phase = row->phase,
+                                   .micro_batch = row->micro_batch,
+                                   .line = row->line,
+                                   .module = st_log_text(log, row->module),
+                                   .file = st_log_text(log, row->file),
                                    .code = st_log_text(log, row->code)};
 }
 
@@ -114,7 +125,8 @@ static bool is_passed_over(struct steptrace_entry *entry)
     return watches.count == 0 || (entry->outer && st_entry_row(entry->outer)->kind == STEPTRACE_LIBRARY);
 }
 
-/* Between events, it was the line that was running. Native code has no lines, so there it is the next mark. */
+/* Between events, it was the line that was running. Native code has no lines, so there it is the next mark.
+ */
 void st_watch_before(struct steptrace_entry *entry)
 {
     if (is_passed_over(entry))

@@ -1,7 +1,7 @@
 #include "capture/recorder/recorder.h"
 
 #include "base/layout.h"
-#include "capture/protocol.h"
+#include "capture/recorder/launches.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,6 +24,7 @@ typedef struct {
     bool known; /* it has said hello */
     st_rank rank;
     st_shelf shelf;
+    const st_ring *ring;
 } client;
 
 typedef struct {
@@ -67,6 +68,13 @@ static void store_snapshot(recorder *self, client *from, const st_message *messa
     send(from->socket, &reply, sizeof reply, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
+static void save_ring(recorder *self, const client *from)
+{
+    st_error error = {0};
+    if (from->ring && !st_ring_save(from->ring, &self->store, &from->rank, &error))
+        warn(self, &error);
+}
+
 /* False once the rank is gone. */
 static bool serve(recorder *self, client *from)
 {
@@ -90,6 +98,8 @@ static bool serve(recorder *self, client *from)
         finish_spools(self, from, false);
     } else if (message.kind == ST_SNAPSHOT_READY && from->known) {
         store_snapshot(self, from, &message, slot);
+    } else if (message.kind == ST_RING_READY && from->known && !from->ring) {
+        from->ring = st_ring_map(slot);
     }
     if (slot >= 0)
         close(slot);
@@ -114,6 +124,8 @@ static void dismiss(recorder *self, size_t index)
     client *gone = &self->clients.items[index];
     if (gone->known)
         finish_spools(self, gone, true);
+    save_ring(self, gone);
+    st_ring_unmap(gone->ring);
     close(gone->socket);
     st_rank_free(&gone->rank);
     st_shelf_free(&gone->shelf);
@@ -156,6 +168,8 @@ static void watch_for_hang(recorder *self)
             unlink(path);
         return;
     }
+    for (size_t i = 0; i < self->clients.count; i++)
+        save_ring(self, &self->clients.items[i]);
     st_log stall = {0};
     st_error error = {0};
     st_log_add_entry(&stall, (st_entry){.kind = STEPTRACE_STALL, .time = st_wall_time()});

@@ -34,14 +34,15 @@ ST_DRIVER_CALL(MemAlloc, _v2, 3020, ST_NEXT_ABI, (CUdeviceptr * address, size_t 
     return note_fresh(hook, real(address, size), address, size, NULL);
 }
 
-ST_STREAM_CALL(MemAllocAsync, , _ptsz, 11020, ST_NEXT_ABI, (CUdeviceptr * address, size_t size, CUstream stream),
-               (address, size, stream))
+ST_STREAM_CALL(MemAllocAsync, , _ptsz, 11020, ST_NEXT_ABI,
+               (CUdeviceptr * address, size_t size, CUstream stream), (address, size, stream))
 {
     return note_fresh(hook, real(address, size, stream), address, size, stream);
 }
 
 ST_STREAM_CALL(MemAllocFromPoolAsync, , _ptsz, 11020, ST_NEXT_ABI,
-               (CUdeviceptr * address, size_t size, CUmemoryPool pool, CUstream stream), (address, size, pool, stream))
+               (CUdeviceptr * address, size_t size, CUmemoryPool pool, CUstream stream),
+               (address, size, pool, stream))
 {
     return note_fresh(hook, real(address, size, pool, stream), address, size, stream);
 }
@@ -61,7 +62,8 @@ ST_DRIVER_CALL(MemFree, _v2, 3020, ST_NEXT_ABI, (CUdeviceptr address), (address)
     return real(address);
 }
 
-ST_STREAM_CALL(MemFreeAsync, , _ptsz, 11020, ST_NEXT_ABI, (CUdeviceptr address, CUstream stream), (address, stream))
+ST_STREAM_CALL(MemFreeAsync, , _ptsz, 11020, ST_NEXT_ABI, (CUdeviceptr address, CUstream stream),
+               (address, stream))
 {
     note_freed(address);
     return real(address, stream);

@@ -21,10 +21,17 @@ static _Thread_local bool inside;
 static element element_of(cudaDataType type)
 {
     static const element elements[] = {
-        [CUDA_R_32F] = {"float32", 4},          [CUDA_R_64F] = {"float64", 8},       [CUDA_R_16F] = {"float16", 2},
-        [CUDA_R_16BF] = {"bfloat16", 2},        [CUDA_C_32F] = {"complex64", 8},     [CUDA_C_64F] = {"complex128", 16},
-        [CUDA_C_16F] = {"complex32", 4},        [CUDA_R_8I] = {"int8", 1},           [CUDA_R_8U] = {"uint8", 1},
-        [CUDA_R_32I] = {"int32", 4},            [CUDA_R_8F_E4M3] = {"float8_e4m3fn", 1},
+        [CUDA_R_32F] = {"float32", 4},
+        [CUDA_R_64F] = {"float64", 8},
+        [CUDA_R_16F] = {"float16", 2},
+        [CUDA_R_16BF] = {"bfloat16", 2},
+        [CUDA_C_32F] = {"complex64", 8},
+        [CUDA_C_64F] = {"complex128", 16},
+        [CUDA_C_16F] = {"complex32", 4},
+        [CUDA_R_8I] = {"int8", 1},
+        [CUDA_R_8U] = {"uint8", 1},
+        [CUDA_R_32I] = {"int32", 4},
+        [CUDA_R_8F_E4M3] = {"float8_e4m3fn", 1},
         [CUDA_R_8F_E5M2] = {"float8_e5m2", 1},
     };
     return (size_t)type < ST_COUNT(elements) && elements[type].name ? elements[type] : (element){"other", 0};
@@ -59,10 +66,10 @@ static void describe(st_blas_call *call)
                  ", \"transpose\": \"%c%c\", \"lda\": %" PRId64 ", \"ldb\": %" PRId64 ", \"ldc\": %" PRId64
                  ", \"types\": [\"%s\", \"%s\", \"%s\"], \"compute_type\": %d, \"math_mode\": %d"
                  ", \"alignment\": [%u, %u, %u]}",
-                 p->m, p->n, p->k, p->batch, "NTC?"[p->transpose_a & 3], "NTC?"[p->transpose_b & 3], p->a.leading,
-                 p->b.leading, p->d.leading, element_of(p->a.type).name, element_of(p->b.type).name,
-                 element_of(p->d.type).name, p->compute, p->math_mode, alignment_of(p->a.data),
-                 alignment_of(p->b.data), alignment_of(p->d.data));
+                 p->m, p->n, p->k, p->batch, "NTC?"[p->transpose_a & 3], "NTC?"[p->transpose_b & 3],
+                 p -> a.leading, p->b.leading, p->d.leading, element_of(p->a.type).name,
+                 element_of(p->b.type).name, element_of(p->d.type).name, p->compute, p->math_mode,
+                 alignment_of(p->a.data), alignment_of(p->b.data), alignment_of(p->d.data));
     steptrace_private_describe(call->entry, call->detail);
 }
 
@@ -138,8 +145,8 @@ cublasStatus_t st_blas_end(st_blas_call *call, cublasStatus_t status)
     inside = false;
     if (call->entry && call->is_product)
         add_matrix(call, "result", STEPTRACE_WRITE, &call->product.d);
-    if (!call->entry && call->wishes && status != CUBLAS_STATUS_SUCCESS && !st_status_invites_retry(status_name(status)) &&
-        recorded++ < MOST_RECORDED_FAILURES) {
+    if (!call->entry && call->wishes && status != CUBLAS_STATUS_SUCCESS &&
+        !st_status_invites_retry(status_name(status)) && recorded++ < MOST_RECORDED_FAILURES) {
         call->entry = steptrace_private_begin(STEPTRACE_LIBRARY, call->name, call->stream);
         describe(call);
     }

@@ -53,7 +53,8 @@ static CUresult end_copy(st_work *work, transfer copy, CUresult result)
     }
 
 #define BLOCKING(name, version, since, parameters, arguments, ...) \
-    ST_STREAM_CALL(name, version, _ptds, since, ST_NEXT_ABI, parameters, arguments) BODY(NULL, arguments, __VA_ARGS__)
+    ST_STREAM_CALL(name, version, _ptds, since, ST_NEXT_ABI, parameters, arguments) \
+    BODY(NULL, arguments, __VA_ARGS__)
 
 #define BOTH(name, version, since, parameters, arguments, ...) \
     BLOCKING(name, version, since, parameters, arguments, __VA_ARGS__) \
@@ -69,15 +70,19 @@ static CUresult end_copy(st_work *work, transfer copy, CUresult result)
     BODY(stream, (ST_UNPACK arguments, stream), to, 0, size)
 
 #define MEMSETS(bits, type) \
-    MEMSET(MemsetD##bits, (CUdeviceptr to, type value, size_t count), (to, value, count), count * sizeof(type)) \
+    MEMSET(MemsetD##bits, (CUdeviceptr to, type value, size_t count), (to, value, count), \
+           count * sizeof(type)) \
     MEMSET(MemsetD2D##bits, (CUdeviceptr to, size_t pitch, type value, size_t width, size_t height), \
            (to, pitch, value, width, height), 0)
 
 #define ON_DEVICE(shape, end) \
-    ((shape) && ((shape)->end##MemoryType == CU_MEMORYTYPE_DEVICE || (shape)->end##MemoryType == CU_MEMORYTYPE_UNIFIED) \
-         ? (shape)->end##Device : 0)
+    ((shape) && ((shape)->end##MemoryType == CU_MEMORYTYPE_DEVICE || \
+                 (shape)->end##MemoryType == CU_MEMORYTYPE_UNIFIED) \
+         ? (shape)->end##Device \
+         : 0)
 #define SHAPED(variants, name, version, since, type) \
-    variants(name, version, since, (const type *shape), (shape), ON_DEVICE(shape, dst), ON_DEVICE(shape, src), 0)
+    variants(name, version, since, (const type *shape), (shape), ON_DEVICE(shape, dst), \
+             ON_DEVICE(shape, src), 0)
 
 // clang-format off
 BOTH(Memcpy, , 4000, (CUdeviceptr to, CUdeviceptr from, size_t size), (to, from, size), to, from, size)
@@ -103,12 +108,12 @@ MEMSETS(16, unsigned short)
 MEMSETS(32, unsigned int)
 // clang-format on
 
-static st_work start_batch(const st_hook *hook, CUstream stream, const CUdeviceptr *to, const CUdeviceptr *from,
-                           const CUDA_MEMCPY3D_BATCH_OP *shapes, size_t count)
+static st_work start_batch(const st_hook *hook, CUstream stream, const CUdeviceptr *to,
+                           const CUdeviceptr *from, const CUDA_MEMCPY3D_BATCH_OP *shapes, size_t count)
 {
     st_work work = begin_copy(hook, stream);
     for (size_t i = 0; work.entry && i < count; i++) {
-        char labels[2][32];
+        char labels[2][40];
         snprintf(labels[0], sizeof labels[0], "source %zu", i);
         snprintf(labels[1], sizeof labels[1], "destination %zu", i);
         for (size_t end = 0; end < 2; end++) {

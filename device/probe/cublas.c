@@ -69,9 +69,17 @@ static void begin_product(st_blas_call *call, cublasHandle_t handle, const void 
     }
 #define PRODUCT(a_type, b_type, c_type, sa, sb, sc, batch_, by_pointers_, compute_) \
     begin_product(&call, handle, beta, \
-                  (st_product){.transpose_a = ta, .transpose_b = tb, .m = m, .n = n, .k = k, .batch = (batch_), \
-                               .a = MATRIX(a, a_type, lda, sa), .b = MATRIX(b, b_type, ldb, sb), \
-                               .c = MATRIX(c, c_type, ldc, sc), .by_pointers = (by_pointers_), .compute = (compute_)})
+                  (st_product){.transpose_a = ta, \
+                               .transpose_b = tb, \
+                               .m = m, \
+                               .n = n, \
+                               .k = k, \
+                               .batch = (batch_), \
+                               .a = MATRIX(a, a_type, lda, sa), \
+                               .b = MATRIX(b, b_type, ldb, sb), \
+                               .c = MATRIX(c, c_type, ldc, sc), \
+                               .by_pointers = (by_pointers_), \
+                               .compute = (compute_)})
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types
 // clang-format off
@@ -132,7 +140,8 @@ static void begin_other(st_blas_call *call, const void *first, const void *secon
     st_blas_begin(call);
     for (size_t i = 0; i < ST_COUNT(addresses); i++)
         if (addresses[i] && call->entry)
-            steptrace_private_scan(call->entry, (const char *[]){"first", "second", "third"}[i], (uintptr_t)addresses[i]);
+            steptrace_private_scan(call->entry, (const char *[]){"first", "second", "third"}[i],
+                                   (uintptr_t)addresses[i]);
 }
 
 #define OTHER(first, second, third, ...) \

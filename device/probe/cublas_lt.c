@@ -3,9 +3,12 @@
 
 #define READ(getter, descriptor, attribute, into) \
     (ST_LIBRARY_FUNCTION(getter) && (descriptor) && \
-     ST_LIBRARY_FUNCTION(getter)(descriptor, attribute, &(into), sizeof(into), &(size_t){0}) == CUBLAS_STATUS_SUCCESS)
-#define LAYOUT(attribute, into) READ(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_##attribute, into)
-#define OPERATION(attribute, into) READ(cublasLtMatmulDescGetAttribute, operation, CUBLASLT_MATMUL_DESC_##attribute, into)
+     ST_LIBRARY_FUNCTION(getter)(descriptor, attribute, &(into), sizeof(into), &(size_t){0}) == \
+         CUBLAS_STATUS_SUCCESS)
+#define LAYOUT(attribute, into) \
+    READ(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_##attribute, into)
+#define OPERATION(attribute, into) \
+    READ(cublasLtMatmulDescGetAttribute, operation, CUBLASLT_MATMUL_DESC_##attribute, into)
 
 /* Tiled orders get a type that has no size, which makes the matrix count as not observed. */
 static st_matrix matrix_of(const void *data, cublasLtMatrixLayout_t layout, st_product *product)
@@ -37,7 +40,8 @@ static void read_operation(st_product *product, cublasLtMatmulDesc_t operation, 
     (void)OPERATION(POINTER_MODE, scalars);
     (void)OPERATION(BIAS_POINTER, product->bias);
     (void)OPERATION(EPILOGUE_AUX_POINTER, product->auxiliary);
-    product->reads_c = product->c.data && (scalars != CUBLASLT_POINTER_MODE_HOST || !st_is_zero(beta, scalar_type));
+    product->reads_c =
+        product->c.data && (scalars != CUBLASLT_POINTER_MODE_HOST || !st_is_zero(beta, scalar_type));
     product->m = product->d.rows;
     product->n = product->d.columns;
     product->k = product->transpose_a == CUBLAS_OP_N ? product->a.columns : product->a.rows;
@@ -45,15 +49,16 @@ static void read_operation(st_product *product, cublasLtMatmulDesc_t operation, 
 
 #define PARAMETERS \
     (cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void *alpha, const void *a, \
-     cublasLtMatrixLayout_t a_layout, const void *b, cublasLtMatrixLayout_t b_layout, const void *beta, const void *c, \
-     cublasLtMatrixLayout_t c_layout, void *d, cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algorithm, \
-     void *workspace, size_t workspace_size, cudaStream_t stream)
+     cublasLtMatrixLayout_t a_layout, const void *b, cublasLtMatrixLayout_t b_layout, const void *beta, \
+     const void *c, cublasLtMatrixLayout_t c_layout, void *d, cublasLtMatrixLayout_t d_layout, \
+     const cublasLtMatmulAlgo_t *algorithm, void *workspace, size_t workspace_size, cudaStream_t stream)
 #define ARGUMENTS \
-    (handle, operation, alpha, a, a_layout, b, b_layout, beta, c, c_layout, d, d_layout, algorithm, workspace, \
-     workspace_size, stream)
+    (handle, operation, alpha, a, a_layout, b, b_layout, beta, c, c_layout, d, d_layout, algorithm, \
+     workspace, workspace_size, stream)
 
 ST_LIBRARY_HOOK(matmul, cublasStatus_t, PARAMETERS, "cublasLtMatmul");
-_Static_assert(__builtin_types_compatible_p(__typeof__(cublasLtMatmul), __typeof__(wrap_matmul)), "cublasLtMatmul");
+_Static_assert(__builtin_types_compatible_p(__typeof__(cublasLtMatmul), __typeof__(wrap_matmul)),
+               "cublasLtMatmul");
 
 cublasStatus_t wrap_matmul PARAMETERS
 {

@@ -82,8 +82,10 @@ static void *substitute(st_hook *hook, void *found)
     void *unset = NULL;
     if (!found || found == hook->wrapper)
         return found && st_hook_real(hook) ? found : NULL;
-    __atomic_compare_exchange_n((void **)&hook->real, &unset, found, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-    /* A process has one driver, but may load a second cuBLAS or NCCL, whose handles the first does not know. */
+    __atomic_compare_exchange_n((void **)&hook->real, &unset, found, false, __ATOMIC_SEQ_CST,
+                                __ATOMIC_SEQ_CST);
+    /* A process has one driver, but may load a second cuBLAS or NCCL, whose handles the first does not know.
+     */
     return hook->base || hook->real == found ? hook->wrapper : found;
 }
 
@@ -121,7 +123,8 @@ __asm__(".pushsection .text\n.globl dlsym\n.type dlsym, %function\ndlsym:\n.cfi_
 static CUresult substitute_entry_point(CUresult result, const char *base, void **found, int version,
                                        cuuint64_t flags)
 {
-    bool per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM && version >= FIRST_WITH_THREAD_STREAMS;
+    bool per_thread =
+        flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM && version >= FIRST_WITH_THREAD_STREAMS;
     if (result != CUDA_SUCCESS || !*found)
         return result;
     EACH_HOOK (row) {
@@ -133,14 +136,15 @@ static CUresult substitute_entry_point(CUresult result, const char *base, void *
     return result;
 }
 
-ST_DRIVER_CALL(GetProcAddress, , 11030, 12000, (const char *base, void **found, int version, cuuint64_t flags),
-               (base, found, version, flags))
+ST_DRIVER_CALL(GetProcAddress, , 11030, 12000,
+               (const char *base, void **found, int version, cuuint64_t flags), (base, found, version, flags))
 {
     return substitute_entry_point(real(base, found, version, flags), base, found, version, flags);
 }
 
 ST_DRIVER_CALL(GetProcAddress, _v2, 12000, ST_NEXT_ABI,
-               (const char *base, void **found, int version, cuuint64_t flags, CUdriverProcAddressQueryResult *status),
+               (const char *base, void **found, int version, cuuint64_t flags,
+                CUdriverProcAddressQueryResult *status),
                (base, found, version, flags, status))
 {
     return substitute_entry_point(real(base, found, version, flags, status), base, found, version, flags);

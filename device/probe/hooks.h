@@ -62,14 +62,15 @@ enum {
 /* Each of these is followed by a body, which has `hook`, `real` and the parameters. Names come without
  * their "cu", which would make cuda.h's macros rename them. */
 #define ST_DRIVER_BODY(name, version, since, parameters) \
-    static CUresult on_##name##version(__attribute__((unused)) const st_hook *hook, PFN_cu##name##_v##since real, \
-                                       ST_UNPACK parameters)
+    static CUresult on_##name##version(__attribute__((unused)) const st_hook *hook, \
+                                       PFN_cu##name##_v##since real, ST_UNPACK parameters)
 
 #define ST_DRIVER_CALL(name, version, since, until, parameters, arguments) \
     ST_DRIVER_BODY(name, version, since, parameters); \
     ST_DRIVER_VARIANT(name##version, on_##name##version, "cu" #name #version, "cu" #name, since, until, \
                       ST_NO_STREAM, parameters, arguments) \
-    _Static_assert(__builtin_types_compatible_p(PFN_cu##name##_v##since, __typeof__(&wrap_##name##version)), #name); \
+    _Static_assert(__builtin_types_compatible_p(PFN_cu##name##_v##since, __typeof__(&wrap_##name##version)), \
+                   #name); \
     ST_DRIVER_BODY(name, version, since, parameters)
 
 /* For a call that also comes in a variant for per-thread streams, with `suffix`. */
@@ -77,9 +78,10 @@ enum {
     ST_DRIVER_BODY(name, version, since, parameters); \
     ST_DRIVER_VARIANT(name##version, on_##name##version, "cu" #name #version, "cu" #name, since, until, \
                       ST_LEGACY_STREAM, parameters, arguments) \
-    ST_DRIVER_VARIANT(name##version##suffix, on_##name##version, "cu" #name #version #suffix, "cu" #name, since, \
-                      until, ST_THREAD_STREAM, parameters, arguments) \
-    _Static_assert(__builtin_types_compatible_p(PFN_cu##name##_v##since, __typeof__(&wrap_##name##version)), #name); \
+    ST_DRIVER_VARIANT(name##version##suffix, on_##name##version, "cu" #name #version #suffix, "cu" #name, \
+                      since, until, ST_THREAD_STREAM, parameters, arguments) \
+    _Static_assert(__builtin_types_compatible_p(PFN_cu##name##_v##since, __typeof__(&wrap_##name##version)), \
+                   #name); \
     ST_DRIVER_BODY(name, version, since, parameters)
 
 #endif

@@ -38,7 +38,8 @@ static const char *demangle(const char *symbol)
         return symbol;
     void *library = function ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY);
     if (library)
-        function = (char *(*)(const char *, char *, size_t *, int *))st_libc_dlsym()(library, "__cxa_demangle");
+        function =
+            (char *(*)(const char *, char *, size_t *, int *))st_libc_dlsym()(library, "__cxa_demangle");
     const char *name = function ? function(symbol, NULL, NULL, NULL) : NULL;
     return name ? name : symbol;
 }
@@ -48,16 +49,19 @@ static void describe(st_kernel *kernel, CUfunction handle)
     const st_driver *driver = st_driver_get();
     const char *symbol = NULL;
     bool is_function = driver->cuFuncGetName && driver->cuFuncGetName(&symbol, handle) == CUDA_SUCCESS;
-    if (!is_function && (!driver->cuKernelGetName || driver->cuKernelGetName(&symbol, (CUkernel)handle) != CUDA_SUCCESS))
+    if (!is_function &&
+        (!driver->cuKernelGetName || driver->cuKernelGetName(&symbol, (CUkernel)handle) != CUDA_SUCCESS))
         return;
     char *copy = symbol ? strdup(symbol) : NULL;
     kernel->symbol = copy ? copy : kernel->symbol;
     kernel->name = copy ? demangle(copy) : kernel->name;
     /* The driver tells no count, so ask until it refuses. */
     st_parameter next;
-    for (size_t i = 0; driver->cuFuncGetParamInfo && driver->cuKernelGetParamInfo && i < MOST_PARAMETERS; i++) {
-        CUresult result = is_function ? driver->cuFuncGetParamInfo(handle, i, &next.offset, &next.size)
-                                      : driver->cuKernelGetParamInfo((CUkernel)handle, i, &next.offset, &next.size);
+    for (size_t i = 0; driver->cuFuncGetParamInfo && driver->cuKernelGetParamInfo && i < MOST_PARAMETERS;
+         i++) {
+        CUresult result = is_function
+                              ? driver->cuFuncGetParamInfo(handle, i, &next.offset, &next.size)
+                              : driver->cuKernelGetParamInfo((CUkernel)handle, i, &next.offset, &next.size);
         if (result != CUDA_SUCCESS || !ST_PUSH(kernel->parameters, next))
             break;
     }
@@ -149,25 +153,30 @@ static CUresult note_tensor_map(CUresult result, const CUtensorMap *map, void *a
 #define MAP_HEAD \
     CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address, const cuuint64_t *shape, \
         const cuuint64_t *strides
-#define MAP_TAIL \
-    CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill
+#define MAP_TAIL CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill
 #define ENCODE(name, since, parameters, ...) \
     ST_DRIVER_CALL(name, , since, ST_NEXT_ABI, (MAP_HEAD, ST_UNPACK parameters, MAP_TAIL), \
                    (map, type, rank, address, shape, strides, __VA_ARGS__, swizzle, promotion, fill)) \
     { \
-        return note_tensor_map(real(map, type, rank, address, shape, strides, __VA_ARGS__, swizzle, promotion, fill), \
-                               map, address); \
+        return note_tensor_map( \
+            real(map, type, rank, address, shape, strides, __VA_ARGS__, swizzle, promotion, fill), map, \
+            address); \
     }
 
-ENCODE(TensorMapEncodeTiled, 12000, (const cuuint32_t *box, const cuuint32_t *steps, CUtensorMapInterleave interleave), box, steps, interleave)
+ENCODE(TensorMapEncodeTiled, 12000,
+       (const cuuint32_t *box, const cuuint32_t *steps, CUtensorMapInterleave interleave), box, steps,
+       interleave)
 ENCODE(TensorMapEncodeIm2col, 12000,
-       (const int *lower, const int *upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t *steps, CUtensorMapInterleave interleave),
+       (const int *lower, const int *upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t *steps,
+        CUtensorMapInterleave interleave),
        lower, upper, channels, pixels, steps, interleave)
 ENCODE(TensorMapEncodeIm2colWide, 12080,
-       (int lower, int upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapIm2ColWideMode mode),
+       (int lower, int upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t *steps,
+        CUtensorMapInterleave interleave, CUtensorMapIm2ColWideMode mode),
        lower, upper, channels, pixels, steps, interleave, mode)
 
-ST_DRIVER_CALL(TensorMapReplaceAddress, , 12000, ST_NEXT_ABI, (CUtensorMap * map, void *address), (map, address))
+ST_DRIVER_CALL(TensorMapReplaceAddress, , 12000, ST_NEXT_ABI, (CUtensorMap * map, void *address),
+               (map, address))
 {
     return note_tensor_map(real(map, address), map, address);
 }

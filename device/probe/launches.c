@@ -72,8 +72,8 @@ ST_STREAM_CALL(LaunchKernelEx, , _ptsz, 11060, ST_NEXT_ABI,
         return real(config, function, arguments, extra);
     st_ring_launch geometry = {.grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
                                .block = {config->blockDimX, config->blockDimY, config->blockDimZ}};
-    st_work work =
-        start_kernel(hook, &(launch){function, geometry, config->sharedMemBytes, config->hStream, arguments, extra});
+    st_work work = start_kernel(
+        hook, &(launch){function, geometry, config->sharedMemBytes, config->hStream, arguments, extra});
     return st_work_end(&work, real(config, function, arguments, extra));
 }
 

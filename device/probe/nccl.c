@@ -21,15 +21,17 @@ static _Thread_local struct {
 
 static void add_buffer(const char *label, size_t index, uint32_t role, buffer each)
 {
-    static const char *const dtypes[] = {"int8",    "uint8",   "int32",   "uint32",   "int64",         "uint64",
-                                         "float16", "float32", "float64", "bfloat16", "float8_e4m3fn", "float8_e5m2"};
+    static const char *const dtypes[] = {"int8",    "uint8",    "int32",         "uint32",
+                                         "int64",   "uint64",   "float16",       "float32",
+                                         "float64", "bfloat16", "float8_e4m3fn", "float8_e5m2"};
     if (!each.data || !each.count)
         return;
     const char *dtype = (size_t)each.type < ST_COUNT(dtypes) ? dtypes[each.type] : NULL;
     char name[32];
     snprintf(name, sizeof name, index ? "%s %zu" : "%s", label, index);
     group.observed &= dtype && steptrace_private_operand(group.entry, name, role, dtype,
-                                                         &(st_tensor){(void *)each.data, st_number_size(st_number_of(dtype)), 1,
+                                                         &(st_tensor){(void *)each.data,
+                                                                      st_number_size(st_number_of(dtype)), 1,
                                                                       (int64_t[]){(int64_t)each.count, 1}});
 }
 
@@ -41,8 +43,8 @@ static void add_call(const char *name, CUstream stream, buffer sent, buffer rece
         group.calls = group.received.count = 0;
     }
     char detail[96];
-    snprintf(detail, sizeof detail, "{\"calls\": %zu, \"sent\": %zu, \"received\": %zu}", group.calls + 1, sent.count,
-             received.count);
+    snprintf(detail, sizeof detail, "{\"calls\": %zu, \"sent\": %zu, \"received\": %zu}", group.calls + 1,
+             sent.count, received.count);
     steptrace_private_describe(group.entry, detail);
     add_buffer("sent", group.calls++, STEPTRACE_READ, sent);
     group.observed &= ST_PUSH(group.received, received);
@@ -65,7 +67,9 @@ static ncclResult_t leave(ncclResult_t result)
     for (size_t i = 0; result == ncclSuccess && i < group.received.count; i++)
         add_buffer("received", i, STEPTRACE_WRITE, group.received.items[i]);
     __typeof__(ncclGetErrorString) *meaning = ST_LIBRARY_FUNCTION(ncclGetErrorString);
-    uint32_t flags = failed ? STEPTRACE_FAILED : result == ncclSuccess && group.observed ? 0 : STEPTRACE_UNOBSERVED;
+    uint32_t flags = failed                                    ? STEPTRACE_FAILED
+                     : result == ncclSuccess && group.observed ? 0
+                                                               : STEPTRACE_UNOBSERVED;
     steptrace_commit(group.entry, flags, !failed ? NULL : meaning ? meaning(result) : "an NCCL error");
     group.entry = NULL;
     return result;

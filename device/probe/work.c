@@ -41,7 +41,8 @@ void st_work_begin(st_work *work, uint32_t kind, const char *name)
 {
     if (!(work->wishes & ST_PROBE_EVENTS))
         return;
-    CUresult before = work->wishes & ST_PROBE_BLOCKING ? st_driver_get()->cuStreamSynchronize(work->stream) : CUDA_SUCCESS;
+    CUresult before =
+        work->wishes & ST_PROBE_BLOCKING ? st_driver_get()->cuStreamSynchronize(work->stream) : CUDA_SUCCESS;
     work->entry = steptrace_private_begin(kind, st_driver_is_fault(before) ? NULL : name, work->stream);
     if (st_driver_is_fault(before)) { /* without a name, since it is not this work's doing */
         commit(work, before);
@@ -75,6 +76,8 @@ CUresult st_work_end(st_work *work, CUresult result)
         result = st_driver_get()->cuStreamSynchronize(work->stream);
     /* Without blocking, a fault is that of some earlier work. */
     if (work->entry)
-        commit(work, st_driver_is_fault(result) && !(work->wishes & ST_PROBE_BLOCKING) && !st_inside_nccl ? CUDA_SUCCESS : result);
+        commit(work, st_driver_is_fault(result) && !(work->wishes & ST_PROBE_BLOCKING) && !st_inside_nccl
+                         ? CUDA_SUCCESS
+                         : result);
     return result;
 }

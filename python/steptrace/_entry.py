@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from . import _memory, _native
+from . import _device, _memory, _native
 from ._native import Kind, Phase, Role, encode
 from ._sites import NOWHERE, Site
 
@@ -14,6 +14,14 @@ class Value(NamedTuple):
     role: Role
     content: object  # whatever _memory.of takes
     flags: int = _native.STORE
+
+
+def site_struct(
+    site: Site, phase: Phase, micro_batch: int, kind: int = 0, name: str = "", detail: str = ""
+) -> _native.SiteStruct:
+    texts = map(encode, (name, site.module, site.file, site.code, detail))
+    size = ctypes.sizeof(_native.SiteStruct)
+    return _native.SiteStruct(size, kind, phase, micro_batch, site.line, 0, *texts, _device.stream())
 
 
 class Entry:
@@ -26,9 +34,7 @@ class Entry:
         micro_batch: int = 0,
         detail: str = "",
     ) -> None:
-        texts = map(encode, (name, site.module, site.file, site.code, detail))
-        size = ctypes.sizeof(_native.SiteStruct)
-        self._handle = _native.begin(_native.SiteStruct(size, kind, phase, micro_batch, site.line, 0, *texts))
+        self._handle = _native.begin(site_struct(site, phase, micro_batch, kind, name, detail))
         self._operands: list[object] = []
 
     def add(self, values: Iterable[Value], store: bool = True) -> "Entry":
@@ -38,12 +44,17 @@ class Entry:
             if memory is not None:
                 if not store and memory.dtype not in (b"text", b"state"):
                     flags &= ~_native.STORE
+                if memory.on_device:  # it is read at the commit
+                    self._operands.append(memory.owner)
                 _native.add(self._handle, encode(name), memory.dtype, *memory.pack(role, flags))
         return self
 
     def add_operand(self, name: bytes, role: Role, memory: _memory.Memory, item: int, flags: int = 0) -> None:
         self._operands.append(memory.owner)
         _native.add(self._handle, name, memory.dtype, *memory.pack(role, flags, item))
+
+    def start(self) -> None:
+        _native.start(self._handle)
 
     def commit(self, flags: int = 0, error: BaseException | None = None) -> None:
         handle, self._handle = self._handle, None

@@ -1,8 +1,9 @@
 """Logs every operator with digests of what it read and wrote, through a dispatch mode."""
 
 import contextlib
+import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import _memory, _native, _operators, _randomness, _sites
-from ._entry import Entry
+from ._entry import Entry, site_struct
 from ._guard import guarded
 from ._host import HostWatch
 from ._native import Kind, Phase, Role
@@ -48,6 +49,8 @@ class Events(TorchDispatchMode):
         self._scratch: set[int] = set()
         self._forward_sites: dict[int, Site] = {}
         self._last_node = _next_node_number() - 1
+        self._located: object = None  # keeps the strings alive that the library was last given
+        self.locator = _native.Locator(self._locate)
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -86,6 +89,45 @@ class Events(TorchDispatchMode):
             self._after(pending, operator, bound, result)
         return result
 
+    def run_kernel(
+        self, name: str, parameters: Sequence[str], args: Sequence[Any], run: Callable[[], Any]
+    ) -> Any:
+        """For generated code, which is given its outputs."""
+        operator = _operators.describe_kernel(name, tuple(parameters), len(args))
+        bound = operator.bind(tuple(args), {})
+        pending = None if self.muted else self._before(operator, bound, Kind.KERNEL)
+        try:
+            result = run()
+        except Exception as error:
+            if pending is not None:
+                pending.entry.commit(_native.FAILED, error)
+            raise
+        if pending is not None:
+            self._after(pending, operator, bound, None)
+        return result
+
+    def _place(self) -> tuple[Phase, int]:
+        phase = Phase.BACKWARD if torch._C._current_graph_task_id() != -1 else self._phase()
+        return phase, max(0, self._points.micro_batch - (phase is Phase.UPDATE))
+
+    @guarded
+    def _locate(self, wanted: Any) -> None:
+        """Places a launch that is outside any operator."""
+        found = self._located = site_struct(self._site(), *self._place())
+        for field in ("phase", "micro_batch", "line", "module", "file", "code"):
+            size = getattr(_native.SiteStruct, field)
+            ctypes.memmove(
+                ctypes.addressof(wanted.contents) + size.offset,
+                ctypes.addressof(found) + size.offset,
+                size.size,
+            )
+
+    def on_line(self, frame: FrameType | None, report: bool) -> None:
+        if self.host is not None:
+            self.host.on_line(frame)
+        if report:
+            _native.line(site_struct(_sites.site_of(frame), *self._place()))
+
     def _site(self) -> Site:
         """A backward operator gets its forward line, unless the user's own backward code runs it."""
         node = torch._C._current_autograd_node()
@@ -113,24 +155,21 @@ class Events(TorchDispatchMode):
         if _next_node_number() - 1 != self._last_node:
             self._site()
 
-    def _add(self, entry: Entry, label: bytes, role: Role, value: Any) -> None:
+    def _add(self, entry: Entry, label: bytes, role: Role, value: Any, flags: int = 0) -> None:
         for item, tensor in _operators.tensors_in(value):
             memory = _memory.of_tensor(tensor)
             if memory is not None and memory.storage not in self._scratch:
-                entry.add_operand(label, role, memory, item)
+                entry.add_operand(label, role, memory, item, flags)
 
     @guarded
-    def _before(self, operator: Operator, bound: Bound) -> _Pending:
+    def _before(self, operator: Operator, bound: Bound, kind: Kind = Kind.OPERATOR) -> _Pending:
         if self.host is not None:
             self.host.check()
-        phase = Phase.BACKWARD if torch._C._current_graph_task_id() != -1 else self._phase()
-        micro_batch = max(0, self._points.micro_batch - (phase is Phase.UPDATE))
-        entry = Entry(
-            Kind.OPERATOR, operator.name, self._site(), phase, micro_batch, _operators.scalars_of(bound)
-        )
+        entry = Entry(kind, operator.name, self._site(), *self._place(), _operators.scalars_of(bound))
         for argument, value in bound:
             if argument.is_read:
-                self._add(entry, argument.label, Role.READ, value)
+                self._add(entry, argument.label, Role.READ, value, _native.IN_PLACE * argument.is_written)
+        entry.start()
         return _Pending(entry, _generator_of(bound) if operator.is_random else None)
 
     @guarded
@@ -151,16 +190,21 @@ class Events(TorchDispatchMode):
                 self._add(entry, b"result %d" % index if len(results) > 1 else b"result", Role.WRITE, value)
         self._add_draw(pending)
         is_host_read = isinstance(result, bool | int | float | complex)
-        entry.commit(_native.UNWRITTEN * operator.allocates | _native.HOST_READ * is_host_read)
+        entry.commit(
+            _native.UNWRITTEN * operator.allocates
+            | _native.HOST_READ * is_host_read
+            | _native.UNOBSERVED * operator.is_opaque
+        )
 
     def _fill(self, fresh: torch.Tensor) -> bool:
         """Leftovers in fresh memory would make equal replays differ. False if they stay."""
         fills = torch._C._get_deterministic_fill_uninitialized_memory()
-        if fills and torch.are_deterministic_algorithms_enabled():
+        wish = _native.fill()
+        if wish < 0 and fills and torch.are_deterministic_algorithms_enabled():
             return True
         if self._replaying and _memory.local_part(fresh) is fresh:
             with contextlib.suppress(RuntimeError):
-                fresh.untyped_storage().fill_(0)  # type: ignore[attr-defined]
+                fresh.untyped_storage().fill_(max(0, wish))  # type: ignore[attr-defined]
                 return True
         return False
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.parameter import is_lazy
 
-from . import _native
+from . import _device, _native
 
 
 class Memory(NamedTuple):
@@ -21,10 +21,12 @@ class Memory(NamedTuple):
     storage: int
     offset: int
     owner: object  # keeps the address valid
+    on_device: bool = False
 
     def pack(self, role: int = 0, flags: int = 0, item: int = -1) -> tuple[bytes, bytes]:
         """The view and the layout, as steptrace_add takes them."""
-        _, item_size, address, layout, storage, offset, _ = self
+        _, item_size, address, layout, storage, offset, _, on_device = self
+        flags |= _native.ON_DEVICE * on_device
         size, count = _native.VIEW.size, len(layout)
         view = _native.VIEW.pack(size, role, flags, item_size, count // 2, item, address, storage, offset)
         return view, struct.pack(f"{count}q", *layout)
@@ -77,10 +79,6 @@ def local_part(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor
 
 
-def is_on_host(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu
-
-
 def _span(tensor: torch.Tensor) -> torch.Tensor:
     """The bytes from a tensor's first element to its last."""
     size = tensor.element_size()
@@ -90,7 +88,7 @@ def _span(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def of_tensor(whole: torch.Tensor) -> Memory | None:
-    """None for a tensor without readable bytes. A device tensor is copied to the host."""
+    """None for a tensor without readable bytes. One that the library cannot reach is copied to the host."""
     tensor = local_part(whole)
     if tensor is None:
         return None
@@ -101,19 +99,29 @@ def of_tensor(whole: torch.Tensor) -> Memory | None:
     except RuntimeError:  # a wrapper of torch.func
         return None
     owner = tensor
-    if not is_on_host(tensor):
+    on_device = not _device.is_on_host(tensor)
+    if on_device and not _device.is_reachable(tensor):
+        if _device.is_capturing(tensor):
+            return None
+        on_device = False
         owner = _span(tensor).to("cpu", copy=True)
         address = owner.data_ptr()
     number = storages.number(storage) if storages.active else 0
     layout = (*tensor.shape, *tensor.stride())
     offset = int(tensor.storage_offset())
-    return Memory(dtype_name(tensor.dtype), tensor.element_size(), address, layout, number, offset, owner)
+    return Memory(
+        dtype_name(tensor.dtype), tensor.element_size(), address, layout, number, offset, owner, on_device
+    )
 
 
 def write_back(whole: torch.Tensor, memory: Memory) -> None:
     """Completes a write to the memory that of_tensor gave."""
     tensor = local_part(whole)
-    if tensor is not None and isinstance(memory.owner, torch.Tensor) and not is_on_host(tensor):
+    if (
+        tensor is not None
+        and isinstance(memory.owner, torch.Tensor)
+        and not (memory.on_device or _device.is_on_host(tensor))
+    ):
         _span(tensor).copy_(memory.owner)
 
 

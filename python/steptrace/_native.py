@@ -8,9 +8,10 @@ from enum import IntEnum
 from typing import Any
 
 OFF, RECORD, REPLAY = range(3)
-FAILED, EXHAUSTED, UNWRITTEN, HOST_READ = 1, 2, 4, 8
-STORE, LONG_LIVED, GENERATOR, BATCH = 1, 2, 4, 32
+FAILED, EXHAUSTED, UNWRITTEN, HOST_READ, UNOBSERVED = 1, 2, 4, 8, 64
+STORE, LONG_LIVED, GENERATOR, BATCH, ON_DEVICE, IN_PLACE = 1, 2, 4, 32, 64, 128
 WANT_POINTS, WANT_SNAPSHOT, WANT_EVENTS, WANT_HOST_EVENTS, WANT_EXIT, JUMPED = 1, 2, 4, 8, 16, 32
+WANT_LINES = 64
 WARM_UP_STEPS = 2
 
 
@@ -27,6 +28,7 @@ class Kind(IntEnum):
     UPDATE = 22
     OPERATOR = 32
     HOST = 33
+    KERNEL = 34
 
 
 class Phase(IntEnum):
@@ -63,7 +65,11 @@ class SiteStruct(ctypes.Structure):
         *((name, c_uint32) for name in ("size", "kind", "phase")),
         *((name, c_int32) for name in ("micro_batch", "line", "reserved")),
         *((name, c_char_p) for name in ("name", "module", "file", "code", "detail")),
+        ("stream", c_void_p),
     )
+
+
+Locator = ctypes.CFUNCTYPE(None, POINTER(SiteStruct))
 
 
 class RecordedStruct(ctypes.Structure):
@@ -99,7 +105,13 @@ stop = _bind("stop", None, c_char_p)
 use_threads = _bind("use_threads", None, c_void_p, c_uint)
 begin = _bind("begin", c_void_p, POINTER(SiteStruct))
 add = _bind("add", None, c_void_p, c_char_p, c_char_p, c_char_p, c_char_p)
+start = _bind("start", None, c_void_p)
 commit = _bind("commit", None, c_void_p, c_uint32, c_char_p)
+device_ready = _bind("device_ready", c_int)
+await_snapshot = _bind("await_snapshot", None, c_void_p)
+use_locator = _bind("use_locator", None, c_void_p)
+line = _bind("line", None, POINTER(SiteStruct))
+fill = _bind("fill", c_int)
 expect = _bind("expect", c_int64, c_uint32, c_char_p)
 is_next = _bind("is_next", c_int, c_uint32, c_char_p)
 point_flags = _bind("point_flags", c_uint32, c_int64)

@@ -36,6 +36,7 @@ _COMPUTE_NOTHING = {
 _UPDATE_STATISTICS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
 # Results that are workspace or have padding, and so differ between equal runs.
 _SCRATCH_RESULTS = {"mkldnn_rnn_layer": 3, "_ctc_loss": 1, "_cudnn_rnn": 3, "cudnn_batch_norm": 3}
+_MOST_OPERANDS = 64
 
 
 class Argument(NamedTuple):
@@ -52,6 +53,7 @@ class Operator(NamedTuple):
     allocates: bool
     is_random: bool
     scratch_result: int
+    is_opaque: bool = False  # it runs operators that are not seen
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[Argument, Any]]:
         named = [(each, kwargs[each.name]) for each in self.arguments[len(args) :] if each.name in kwargs]
@@ -71,6 +73,11 @@ def _argument(operator: str, schema: Any) -> Argument:
 @cache
 def describe(function: Any) -> Operator | None:
     """None for what is not about tensors at all."""
+    if isinstance(function, torch._ops.HigherOrderOperator):
+        arguments = tuple(
+            Argument(f"{index}", b"argument %d" % index, True, False) for index in range(_MOST_OPERANDS)
+        )
+        return Operator(f"higher_order.{function.name()}", arguments, False, False, False, -1, is_opaque=True)
     schema = getattr(function, "_schema", None)
     if schema is None or function.namespace in ("profiler", "prim"):
         return None
@@ -84,6 +91,22 @@ def describe(function: Any) -> Operator | None:
         torch.Tag.nondeterministic_seeded in function.tags,
         _SCRATCH_RESULTS.get(name, -1),
     )
+
+
+@cache
+def describe_kernel(name: str, parameters: tuple[str, ...], count: int) -> Operator:
+    """A pointer that is not named as Inductor names them may be both read and written."""
+    names = (*parameters, *(f"argument {index}" for index in range(len(parameters), count)))
+    arguments = tuple(
+        Argument(
+            each,
+            each.encode(),
+            not each.startswith(("out_ptr", "ws_ptr")),
+            not each.startswith(("in_ptr", "ws_ptr")),
+        )
+        for each in names
+    )
+    return Operator(name, arguments, False, False, False, -1)
 
 
 def tensors_in(value: Any) -> Iterator[tuple[int, torch.Tensor]]:

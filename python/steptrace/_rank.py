@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import sys
 import threading
@@ -11,7 +12,7 @@ from typing import Any
 
 import torch
 
-from . import _memory, _native, _settings, _sites, _steering
+from . import _device, _memory, _native, _settings, _sites, _steering
 from ._boundaries import Boundaries
 from ._entry import Entry
 from ._events import Events
@@ -94,10 +95,14 @@ class Rank:
             _memory.storages.active = True
             self.events = Events(self.points, self._phase, self._module_call, self.replaying)
             self.events.install()
+            _native.use_locator(self.events.locator)
             if wishes & _native.WANT_HOST_EVENTS:
                 self.events.host = HostWatch(self.points)
-                self.lines.watch_user_code(guarded(self.events.host.on_line))
+            if wishes & (_native.WANT_HOST_EVENTS | _native.WANT_LINES):
+                report = bool(wishes & _native.WANT_LINES)
+                self.lines.watch_user_code(functools.partial(guarded(self.events.on_line), report=report))
         elif not wishes & _native.WANT_EVENTS and self.events is not None:
+            _native.use_locator(None)
             self.events.lift()
             self.events.muted = True
             self.events = None
@@ -230,6 +235,7 @@ class Rank:
 
     @guarded
     def before_update(self, optimizer: object) -> None:
+        _native.await_snapshot(_device.stream())
         if self._boundaries.has_stepped(optimizer):  # a second turn, with no loop top seen in between
             self._end_step()
 

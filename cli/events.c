@@ -1,0 +1,50 @@
+#include "cli/cli.h"
+#include "store/cursor.h"
+
+#include <inttypes.h>
+
+static bool read_events(st_trace *trace, const st_arguments *arguments, st_log *log, st_error *error)
+{
+    const st_rank *rank = arguments->rank < 0 && trace->ranks.count ? trace->ranks.items
+                                                                    : st_trace_rank(trace, arguments->rank);
+    if (!rank)
+        return st_fail(error, "%s has no such rank. Next: steptrace show %s", trace->store.shown,
+                       trace->store.shown);
+    if (!st_read_steps(trace, rank, arguments->step, arguments->step, log, error))
+        return false;
+    ST_EACH_ENTRY (entry, log)
+        if (st_entry_is_event(entry))
+            return true;
+    return st_fail(error,
+                   "%s holds no events of step %" PRId64
+                   ": only record --events stores them. Next: steptrace "
+                   "replay %s --step %" PRId64 " --list",
+                   trace->store.shown, arguments->step, trace->store.shown, arguments->step);
+}
+
+static int run(const st_arguments *arguments, st_error *error)
+{
+    if (arguments->step < 0) {
+        st_error_set(error, "events needs --step N. Next: steptrace events --help");
+        return -1;
+    }
+    st_trace trace;
+    st_log log = {0};
+    bool read =
+        st_trace_open(&trace, arguments->traces[0], error) && read_events(&trace, arguments, &log, error);
+    if (read)
+        arguments->reporter->events(arguments->step, &log);
+    st_log_free(&log);
+    st_trace_close(&trace);
+    return read ? ST_EXIT_OK : -1;
+}
+
+const st_command st_events_command = {
+    .name = "events",
+    .help = "Usage: steptrace events DIR --step N [--rank R] [--json]\n\n"
+            "Lists the operators and kernels that record --events stored of a step. Runs nothing.\n",
+    .options = "jsr",
+    .least_traces = 1,
+    .most_traces = 1,
+    .run = run,
+};
