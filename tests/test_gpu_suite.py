@@ -101,7 +101,7 @@ def test_a_check_that_was_not_run_is_no_success(tmp_path, arguments):
 
 
 def test_a_small_rehearsal():
-    assert_rehearsed("torch-overflow", "native-overflow", "native-gemm", "doctor")
+    assert_rehearsed("02-harmless", "torch-assert", "native-overflow", "native-gemm", "doctor")
 
 
 @pytest.mark.exhaustive

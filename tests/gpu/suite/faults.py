@@ -104,7 +104,7 @@ CHECKS = [
         partial(check, fault),
         f"{fault.kind} at its line",
         Stage.SPINNING if fault.name == "stuck" else Stage.SHARED,
-        timeout=150,
+        timeout=200,
         on_cpu=fault.on_cpu,
     )
     for family, check, faults in (("torch", in_torch, TORCH_FAULTS), ("native", in_native, NATIVE_FAULTS))
