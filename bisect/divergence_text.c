@@ -171,6 +171,8 @@ st_finding st_describe_origin(const st_divergence *divergence, st_origin origin,
     if (origin.kind == ST_ORIGIN_COMPUTED && has_other_layouts(&self, &self.other->entries.items[twin]))
         ST_ADD(finding.details, st_format("its tensors have other strides, and were compared by norm and "
                                           "peak alone: one may be transposed"));
+    if (origin.kind == ST_ORIGIN_COMPUTED && origin.value->flags & STEPTRACE_SCANNED)
+        ST_ADD(finding.details, st_format("its scalar arguments are not known, and may differ"));
     if (origin.side == ST_GOOD)
         ST_ADD(finding.details, st_format("the line and the event's number are the good run's"));
     return finding;

@@ -135,7 +135,7 @@ static bool give_up_on_replay(search *self, const char *what, st_finding candida
 
 static bool look_behind(search *self, const st_entry *root, size_t position, bool *found, st_error *error)
 {
-    return st_look_behind(&self->window, &self->taint.flow, root, self->verdict, position, found, error);
+    return st_look_behind(&self->window, &self->taint.flow, &self->history, root, self->verdict, position, found, error);
 }
 
 /* Moves back through the steps until the cause lies within those that were replayed. */
@@ -200,6 +200,9 @@ static bool diagnose_numbers(search *self, lead from, bool is_guess, bool *found
     if ((is_vague || cause.kind == ST_CAUSE_OPERATOR) &&
         !look_behind(self, is_vague ? last_dependent(self, cause) : cause.entry, 0, &has_deeper, error))
         return false;
+    *found = has_deeper || !is_guess || cause.kind != ST_CAUSE_UNWRITTEN;
+    if (!*found)
+        return true;
     if (!has_deeper || !is_vague)
         st_verdict_insert(verdict, has_deeper, st_describe_cause(&self->taint, cause));
     if (!has_deeper && (is_vague || cause.kind > ST_CAUSE_UNSEEN))

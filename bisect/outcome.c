@@ -252,6 +252,8 @@ static bool add_unfinished_launches(st_outcome *outcome, st_trace *trace, const 
 {
     st_log launches = {0};
     st_map streams = {0};
+    const char *only = NULL;
+    size_t candidates = 0;
     bool read = st_launches_read(&trace->store, rank, &launches, error);
     ST_EACH_ENTRY (launch, &launches) {
         if (!read || !(launch->flags & STEPTRACE_UNFINISHED) ||
@@ -259,13 +261,14 @@ static bool add_unfinished_launches(st_outcome *outcome, st_trace *trace, const 
             continue;
         st_need(st_map_set(&streams, launch->stream, 0));
         const char *name = st_log_text(&launches, launch->name);
-        if (!outcome->symptom.kernel && rank->number == outcome->symptom.rank)
-            outcome->symptom.kernel = st_format("%s", name);
+        only = candidates++ ? NULL : name;
         ST_ADD(outcome->notes, st_format("Rank %" PRId64 ", stream %" PRIu64
                                          ": the first launch that did not finish is %.200s, "
                                          "of step %" PRId64 ".",
                                          rank->number, launch->stream, name, launch->step));
     }
+    if (only && rank->number == outcome->symptom.rank)
+        outcome->symptom.kernel = st_format("%s", only);
     st_map_free(&streams);
     st_log_free(&launches);
     return read;

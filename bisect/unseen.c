@@ -2,11 +2,17 @@
 
 #include "base/text.h"
 #include "base/value.h"
+#include "store/cursor.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+
+enum {
+    NEAR_EVENTS = 6,
+    BLIND_STEPS = 8
+};
 
 static uint64_t mix(uint64_t hash, const st_log *log, st_string text)
 {
@@ -22,7 +28,7 @@ static uint64_t signature_of(const st_log *log, const st_entry *entry, const st_
 
 static bool is_watchable(const st_flow *flow, const st_entry *entry, const st_value *value)
 {
-    if (!value->storage || value->flags & STEPTRACE_GENERATOR || value->role == STEPTRACE_RNG ||
+    if (!value->storage || value->flags & (STEPTRACE_GENERATOR | STEPTRACE_COPIED) || value->role == STEPTRACE_RNG ||
         st_value_is_text(flow->log, value) || entry->ordinal < 0)
         return false;
     if (st_entry_is_point(entry))
@@ -31,10 +37,10 @@ static bool is_watchable(const st_flow *flow, const st_entry *entry, const st_va
            !st_flow_is_leftover(flow, value);
 }
 
-/* A replay overwrites memory at these points, which is nobody's fault. */
-static bool may_restore(const st_entry *entry, const st_value *value)
+/* A replay puts the recorded batch in the place of the job's own, which is nobody's fault. */
+static bool is_batch(const st_entry *entry, const st_value *value)
 {
-    return entry->kind == STEPTRACE_SNAPSHOT || (st_entry_is_point(entry) && value->flags & STEPTRACE_BATCH);
+    return st_entry_is_point(entry) && value->flags & STEPTRACE_BATCH;
 }
 
 static bool is_same_memory(const st_log *log, const st_value *known, const st_value *read)
@@ -89,12 +95,12 @@ static void add_watch(st_log *watches, const st_flow *flow, const st_value *base
     st_log_copy_entry(watches, flow->log, &until);
 }
 
-/* By storage: its first sighting, or the last at which the replay may have restored it. */
+/* By storage: its first sighting, or the last as a batch. */
 static void note_sightings(st_map *sightings, const st_flow *flow, const st_entry *entry)
 {
     ST_EACH_VALUE (value, flow->log, entry)
         if (value->storage && !st_entry_is_nested(entry) &&
-            (may_restore(entry, value) || st_map_get(sightings, value->storage) == ST_NONE))
+            (is_batch(entry, value) || st_map_get(sightings, value->storage) == ST_NONE))
             st_need(st_map_set(sightings, value->storage, st_flow_index(flow, value)));
 }
 
@@ -127,7 +133,7 @@ uint64_t st_unseen_suspects(const st_flow *flow, const bool *slice, st_log *watc
     return bytes;
 }
 
-static const st_entry *find_same(const st_log *log, const st_entry *wanted)
+const st_entry *st_find_same_entry(const st_log *log, const st_entry *wanted)
 {
     ST_EACH_ENTRY (entry, log)
         if (entry->step == wanted->step && entry->kind == wanted->kind && entry->ordinal == wanted->ordinal)
@@ -149,15 +155,16 @@ static uint64_t watch_signature(const st_log *watches, const st_entry *from)
 
 /* A buffer that was only made for it, or that changes in every step, is how native code returns its results.
  */
-static bool is_routine(const st_log *watches, const st_log *watched, const st_entry *from)
+static bool is_routine(const st_log *watches, const st_log *watched, const st_entry *own)
 {
+    const st_entry *from = watch_of(watches, own);
     if (from->flags & STEPTRACE_UNWRITTEN ||
         fnmatch("aten.?(new_)zeros?(_like)", st_log_text(watches, from->name), FNM_EXTMATCH) == 0)
         return true;
     ST_EACH_ENTRY (change, watched) {
         const st_entry *other = watch_of(watches, change);
-        if (other && other[1].step != from[1].step &&
-            watch_signature(watches, other) == watch_signature(watches, from))
+        if (other && change->step != own->step && change->line == own->line && change->file == own->file &&
+ watch_signature(watches, other) == watch_signature(watches, from))
             return true;
     }
     return false;
@@ -176,14 +183,50 @@ st_unseen st_unseen_judge(const st_flow *flow, const bool *slice, const st_log *
     st_unseen best = {0};
     ST_EACH_ENTRY (change, watched) {
         const st_entry *from = watch_of(watches, change);
-        const st_entry *reader = from ? find_same(flow->log, from + 1) : NULL;
+        const st_entry *reader = from ? st_find_same_entry(flow->log, from + 1) : NULL;
         if (!reader || !slice[st_log_index(flow->log, reader)])
             continue;
-        if (spoils(watched, change) || !is_routine(watches, watched, from))
+        if (spoils(watched, change) || !is_routine(watches, watched, change))
             return (st_unseen){change, from, true};
         best = (st_unseen){change, from, false};
     }
     return best;
+}
+
+const st_entry *st_unseen_worst(const st_log *watched)
+{
+    ST_EACH_ENTRY (change, watched)
+        if (change->kind == STEPTRACE_UNSEEN && change->value_count == 2 && spoils(watched, change))
+            return change;
+    return st_find_entry(watched, -1, STEPTRACE_UNSEEN);
+}
+
+static int64_t dormant_since(const st_flow *flow, const st_history *history, const st_value *read, int64_t first)
+{
+    const st_value *name = st_flow_name(flow, read, false);
+    const st_tensor_history *past = name ? st_history_find(history, flow->log, name) : NULL;
+    if (!past || !(name->role == STEPTRACE_BUFFER || (name->role == STEPTRACE_VARIABLE && name->flags & STEPTRACE_LONG_LIVED)))
+        return -1;
+    /* A plain attribute is in snapshots alone, so the records do not say when it changed. */
+    if (name->role == STEPTRACE_VARIABLE && !st_digest_equal(past->digest, name->summary.digest))
+        return first > BLIND_STEPS ? first - BLIND_STEPS : 0;
+    return past->changed_at > 1 ? past->changed_at - 1 : -1;
+}
+
+int64_t st_unseen_dormant_since(const st_flow *flow, const st_history *history, const st_entry *root)
+{
+    const st_entry *near[NEAR_EVENTS] = {root};
+    int64_t since = -1;
+    for (size_t next = 0, count = 1; next < count; next++) {
+        ST_EACH_VALUE (read, flow->log, near[next]) {
+            const st_value *write = read->role == STEPTRACE_READ ? st_flow_next_write(flow, read, NULL) : NULL;
+            if (write && count < NEAR_EVENTS)
+                near[count++] = st_flow_owner(flow, write);
+            int64_t step = write || read->role != STEPTRACE_READ ? -1 : dormant_since(flow, history, read, root->step);
+            since = step > since ? step : since;
+        }
+    }
+    return since;
 }
 
 static char *describe_place(const st_log *log, const st_entry *entry)
@@ -198,7 +241,7 @@ st_finding st_describe_unseen(const st_flow *flow, const st_log *watches, const 
     const st_value *before = &watched->values.items[unseen.change->first_value];
     const st_value *after = before + 1;
     const st_value *read = &watches->values.items[unseen.from[1].first_value];
-    const st_entry *reader = find_same(flow->log, unseen.from + 1);
+    const st_entry *reader = st_find_same_entry(flow->log, unseen.from + 1);
     const st_value *own = st_value_twin(flow->log, reader, watches, read, 0);
     const st_value *name = own ? st_flow_name(flow, own, false) : NULL;
     const char *tensor = name                              ? st_log_text(flow->log, name->name)
@@ -220,9 +263,8 @@ st_finding st_describe_unseen(const st_flow *flow, const st_log *watches, const 
            st_format("%s%s at element %" PRId64 " of its storage changed between %s and %s",
                      st_log_text(watches, read->dtype), st_show_list(view.layout, view.dimensions).text,
                      read->offset, first, second));
-    ST_ADD(finding.details,
-           st_format("its norm went from %g to %g, and %" PRIu64 " of its elements are now not finite",
-                     before->summary.norm, after->summary.norm, st_non_finite(&after->summary)));
+    ST_ADD(finding.details, st_format("its norm went from %g to %g%s", before->summary.norm, after->summary.norm,
+ spoils(watched, unseen.change) ? ", and it got numbers that are not finite" : ""));
     free(first);
     free(second);
     return finding;

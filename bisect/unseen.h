@@ -4,6 +4,7 @@
 #define ST_UNSEEN_H
 
 #include "bisect/flow.h"
+#include "bisect/history.h"
 #include "bisect/verdict.h"
 
 /* Adds a watch for each read in the slice that the digests do not show to be what was last written, and for
@@ -19,6 +20,16 @@ typedef struct {
 /* The change that best explains the slice's trouble. */
 st_unseen st_unseen_judge(const st_flow *flow, const bool *slice, const st_log *watches,
                           const st_log *watched);
+
+/* The change that spoilt the memory if one did, or else the first, or NULL. */
+const st_entry *st_unseen_worst(const st_log *watched);
+
+/* If `root` depends closely on a buffer that changed before the replayed steps and not in them, the step from
+ * which a replay should show that change. Otherwise -1. */
+int64_t st_unseen_dormant_since(const st_flow *flow, const st_history *history, const st_entry *root);
+
+/* The entry of `log` with the step, kind and ordinal of another replay's, or NULL. */
+const st_entry *st_find_same_entry(const st_log *log, const st_entry *wanted);
 
 st_finding st_describe_unseen(const st_flow *flow, const st_log *watches, const st_log *watched,
                               st_unseen unseen);

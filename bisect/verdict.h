@@ -14,7 +14,7 @@ typedef struct {
     int64_t step, rank;
     char *message;
     st_source source;
-    char *kernel; /* the first launch that had not finished, from the ring */
+    char *kernel; /* from the ring: the first unfinished launch, if only one stream has any */
 } st_symptom;
 
 typedef struct {

@@ -11,11 +11,16 @@
 #include <string.h>
 #include <unistd.h>
 
+enum {
+    MOST_CHANGES = 64 /* of one watch */
+};
+
 typedef struct {
     const st_entry *from, *until;
     const st_value *value;
     st_tensor tensor; /* its data is NULL unless the watch is active */
     st_summary known;
+    int changes;
 } watch;
 
 static st_log requests;
@@ -88,13 +93,13 @@ static void add_change(st_log *unseen, const watch *each, const struct steptrace
     st_log_add_value(unseen, value, each->tensor.layout);
 }
 
-/* A watch ends at its first change. */
 static void check(watch *each, const struct steptrace_site *site, st_log *unseen)
 {
     st_summary now;
     if (each->tensor.data && measure(each, &now) && !st_digest_equal(now.digest, each->known.digest)) {
         add_change(unseen, each, site, now);
-        each->tensor.data = NULL;
+        each->known = now;
+        each->tensor.data = ++each->changes < MOST_CHANGES ? each->tensor.data : NULL;
     }
 }
 

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 enum {
-    MOST_ALIGNMENT = 256, /* beyond this it no longer changes which kernel is chosen */
     MOST_RECORDED_FAILURES = 64,
 };
 
@@ -51,12 +50,6 @@ bool st_blas_is_wanted(void)
     return !inside && steptrace_private_wishes();
 }
 
-static unsigned alignment_of(const void *address)
-{
-    uintptr_t bits = (uintptr_t)address | MOST_ALIGNMENT;
-    return (unsigned)(bits & -bits);
-}
-
 static void describe(st_blas_call *call)
 {
     const st_product *p = &call->product;
@@ -69,7 +62,7 @@ static void describe(st_blas_call *call)
                  p->m, p->n, p->k, p->batch, "NTC?"[p->transpose_a & 3], "NTC?"[p->transpose_b & 3],
                  p -> a.leading, p->b.leading, p->d.leading, element_of(p->a.type).name,
                  element_of(p->b.type).name, element_of(p->d.type).name, p->compute, p->math_mode,
-                 alignment_of(p->a.data), alignment_of(p->b.data), alignment_of(p->d.data));
+                 st_alignment_of((uintptr_t)p->a.data), st_alignment_of((uintptr_t)p->b.data), st_alignment_of((uintptr_t)p->d.data));
     steptrace_private_describe(call->entry, call->detail);
 }
 

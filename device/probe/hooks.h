@@ -26,6 +26,13 @@ typedef struct {
     void *_Atomic real;
 } st_hook;
 
+/* Up to 256 bytes, beyond which it changes neither the choice of a kernel nor its result. */
+static inline unsigned st_alignment_of(uintptr_t address)
+{
+    address |= 256;
+    return (unsigned)(address & -address);
+}
+
 /* NULL if no loaded library defines it. */
 void *st_hook_real(st_hook *hook);
 

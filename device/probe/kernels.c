@@ -9,7 +9,8 @@
 #include <string.h>
 
 enum {
-    MOST_PARAMETERS = 32768
+    MOST_PARAMETERS = 32768,
+    MOST_ALIGNMENTS = 16
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -101,26 +102,27 @@ ST_DRIVER_CALL(LibraryUnload, , 12000, ST_NEXT_ABI, (CUlibrary library), (librar
     return forget_kernels(real(library));
 }
 
-static size_t scan_bytes(struct steptrace_entry *entry, size_t index, const char *bytes, size_t size)
+static void scan_bytes(st_pointers *found, struct steptrace_entry *entry, size_t index, const char *bytes, size_t size)
 {
-    size_t found = 0;
     for (size_t at = 0; at + sizeof(uintptr_t) <= size; at += sizeof(uintptr_t)) {
         uintptr_t word;
         memcpy(&word, bytes + at, sizeof word);
+        char label[64];
+        snprintf(label, sizeof label, at ? "argument %zu+%zu" : "argument %zu", index, at);
         size_t described = at % 64 == 0 && at + sizeof(CUtensorMap) <= size
                                ? look_up(&tensor_maps, st_hash(bytes + at, sizeof(CUtensorMap), 0))
                                : ST_NONE;
-        if (!word && described == ST_NONE)
-            continue;
-        char label[48];
-        snprintf(label, sizeof label, at ? "argument %zu+%zu" : "argument %zu", index, at);
-        found += steptrace_private_scan(entry, label, described == ST_NONE ? word : described);
-        at += described == ST_NONE ? 0 : sizeof(CUtensorMap) - sizeof word;
+        if (described != ST_NONE) {
+            word = described;
+            at += sizeof(CUtensorMap) - sizeof word;
+        }
+        size_t used = strlen(found->alignments);
+        if (word && steptrace_private_scan(entry, label, word) && found->count++ < MOST_ALIGNMENTS)
+            sprintf(found->alignments + used, "%s%u", used ? ", " : "", st_alignment_of(word));
     }
-    return found;
 }
 
-size_t st_kernel_scan(const st_kernel *kernel, struct steptrace_entry *entry, void **arguments, void **extra)
+st_pointers st_kernel_scan(const st_kernel *kernel, struct steptrace_entry *entry, void **arguments, void **extra)
 {
     const char *packed = NULL;
     size_t size = 0;
@@ -130,15 +132,15 @@ size_t st_kernel_scan(const st_kernel *kernel, struct steptrace_entry *entry, vo
         else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
             size = *(size_t *)extra[1];
     }
+    st_pointers found = {0};
     if (packed && kernel->parameters.count == 0)
-        return scan_bytes(entry, 0, packed, size);
-    size_t found = 0;
+        scan_bytes(&found, entry, 0, packed, size);
     for (size_t i = 0; i < kernel->parameters.count; i++) {
         st_parameter parameter = kernel->parameters.items[i];
         if (arguments && arguments[i])
-            found += scan_bytes(entry, i, arguments[i], parameter.size);
+            scan_bytes(&found, entry, i, arguments[i], parameter.size);
         else if (packed && parameter.offset + parameter.size <= size)
-            found += scan_bytes(entry, i, packed + parameter.offset, parameter.size);
+            scan_bytes(&found, entry, i, packed + parameter.offset, parameter.size);
     }
     return found;
 }

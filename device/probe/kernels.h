@@ -18,7 +18,12 @@ typedef struct {
 /* Never NULL, and never freed. `handle` may also be a CUkernel. */
 st_kernel *st_kernel_of(CUfunction handle);
 
-/* Returns how many of the arguments' words point into a buffer. */
-size_t st_kernel_scan(const st_kernel *kernel, struct steptrace_entry *entry, void **arguments, void **extra);
+/* The arguments' words that point into a buffer. */
+typedef struct {
+    size_t count;
+    char alignments[96]; /* of the first few, as a list */
+} st_pointers;
+
+st_pointers st_kernel_scan(const st_kernel *kernel, struct steptrace_entry *entry, void **arguments, void **extra);
 
 #endif

@@ -13,15 +13,16 @@ typedef struct {
     void **arguments, **extra;
 } launch;
 
-static void describe(const st_work *work, const launch *call, const st_kernel *kernel, size_t pointers)
+static void describe(const st_work *work, const launch *call, const st_kernel *kernel, const st_pointers *pointers)
 {
     const uint32_t *grid = call->geometry.grid;
     const uint32_t *block = call->geometry.block;
     char *detail = NULL;
     if (asprintf(&detail,
-                 "{\"grid\": [%u, %u, %u], \"block\": [%u, %u, %u], \"shared_bytes\": %u, \"pointers\": %zu, "
+                 "{\"grid\": [%u, %u, %u], \"block\": [%u, %u, %u], \"shared_bytes\": %u, "
+"\"alignment\": [%s], \"pointers\": %zu, "
                  "\"symbol\": \"%.*s\"}",
-                 grid[0], grid[1], grid[2], block[0], block[1], block[2], call->shared_bytes, pointers,
+                 grid[0], grid[1], grid[2], block[0], block[1], block[2], call->shared_bytes, pointers->alignments, pointers->count,
                  (int)strcspn(kernel->symbol, "\"\\"), kernel->symbol) < 0)
         return;
     steptrace_private_describe(work->entry, detail);
@@ -36,9 +37,9 @@ static st_work start_kernel(const st_hook *hook, const launch *call)
     st_kernel *kernel = st_kernel_of(call->function);
     st_work_begin(&work, STEPTRACE_KERNEL, kernel->name);
     if (work.entry) {
-        size_t pointers = st_kernel_scan(kernel, work.entry, call->arguments, call->extra);
-        describe(&work, call, kernel, pointers);
-        work.flags = pointers || steptrace_private_is_nested(work.entry) ? 0 : STEPTRACE_UNOBSERVED;
+        st_pointers pointers = st_kernel_scan(kernel, work.entry, call->arguments, call->extra);
+        describe(&work, call, kernel, &pointers);
+        work.flags = pointers.count || steptrace_private_is_nested(work.entry) ? 0 : STEPTRACE_UNOBSERVED;
     }
     st_work_add_to_ring(&work, call->geometry, kernel->name, &kernel->name_slot);
     st_work_start(&work);

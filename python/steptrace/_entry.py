@@ -44,7 +44,7 @@ class Entry:
             if memory is not None:
                 if not store and memory.dtype not in (b"text", b"state"):
                     flags &= ~_native.STORE
-                if memory.on_device:  # it is read at the commit
+                if memory.flags & _native.ON_DEVICE:  # it is read at the commit
                     self._operands.append(memory.owner)
                 _native.add(self._handle, encode(name), memory.dtype, *memory.pack(role, flags))
         return self

@@ -21,12 +21,12 @@ class Memory(NamedTuple):
     storage: int
     offset: int
     owner: object  # keeps the address valid
-    on_device: bool = False
+    flags: int = 0  # ON_DEVICE or COPIED
 
     def pack(self, role: int = 0, flags: int = 0, item: int = -1) -> tuple[bytes, bytes]:
         """The view and the layout, as steptrace_add takes them."""
-        _, item_size, address, layout, storage, offset, _, on_device = self
-        flags |= _native.ON_DEVICE * on_device
+        _, item_size, address, layout, storage, offset, _, own_flags = self
+        flags |= own_flags
         size, count = _native.VIEW.size, len(layout)
         view = _native.VIEW.pack(size, role, flags, item_size, count // 2, item, address, storage, offset)
         return view, struct.pack(f"{count}q", *layout)
@@ -99,29 +99,25 @@ def of_tensor(whole: torch.Tensor) -> Memory | None:
     except RuntimeError:  # a wrapper of torch.func
         return None
     owner = tensor
-    on_device = not _device.is_on_host(tensor)
-    if on_device and not _device.is_reachable(tensor):
+    flags = 0 if _device.is_on_host(tensor) else _native.ON_DEVICE
+    if flags and not _device.is_reachable(tensor):
         if _device.is_capturing(tensor):
             return None
-        on_device = False
+        flags = _native.COPIED
         owner = _span(tensor).to("cpu", copy=True)
         address = owner.data_ptr()
     number = storages.number(storage) if storages.active else 0
     layout = (*tensor.shape, *tensor.stride())
     offset = int(tensor.storage_offset())
     return Memory(
-        dtype_name(tensor.dtype), tensor.element_size(), address, layout, number, offset, owner, on_device
+        dtype_name(tensor.dtype), tensor.element_size(), address, layout, number, offset, owner, flags
     )
 
 
 def write_back(whole: torch.Tensor, memory: Memory) -> None:
     """Completes a write to the memory that of_tensor gave."""
     tensor = local_part(whole)
-    if (
-        tensor is not None
-        and isinstance(memory.owner, torch.Tensor)
-        and not (memory.on_device or _device.is_on_host(tensor))
-    ):
+    if tensor is not None and isinstance(memory.owner, torch.Tensor) and memory.flags & _native.COPIED:
         _span(tensor).copy_(memory.owner)
 
 
