@@ -126,8 +126,9 @@ static bool try_watches(bench *self, const st_flow *flow, const bool *slice, boo
     st_log watches = {0};
     st_replay watched = {0};
     bool closely = st_unseen_suspects(flow, slice, &watches) <= most_watched_closely;
-    bool ran = !watches.entries.count || rerun(self, &watched, (st_request){.watches = &watches, .closely = closely},
-                                               "to see whether anything but operators and kernels writes their inputs");
+    bool ran = !watches.entries.count ||
+               rerun(self, &watched, (st_request){.watches = &watches, .closely = closely},
+                     "to see whether anything but operators and kernels writes their inputs");
     st_unseen unseen = ran ? st_unseen_judge(flow, slice, &watches, &watched.log) : (st_unseen){0};
     *is_unsure = unseen.is_cause && unseen.from->step < unseen.from[1].step && self->first > 0 &&
                  self->first == self->window->request.first;
@@ -137,7 +138,8 @@ static bool try_watches(bench *self, const st_flow *flow, const bool *slice, boo
         self->finding = st_describe_unseen(flow, &watches, &watched.log, unseen);
     else if (unseen.change && !*is_unsure)
         st_verdict_note(self->verdict,
-                        st_format("Not observed: the NumPy or native code that, as a matter of routine, writes what %s:%d reads.",
+                        st_format("Not observed: the NumPy or native code that, as a matter of routine, "
+                                  "writes what %s:%d reads.",
                                   st_log_text(&watches, unseen.from[1].file), unseen.from[1].line));
     st_replay_free(&watched);
     st_log_free(&watches);
@@ -149,7 +151,10 @@ static bool watch_from(bench *self, int64_t first, const st_entry *root)
     const st_window *window = self->window;
     int64_t steps = window->request.last - first + 1;
     if (steps > most_steps || (steps > 3 && steps * window->replay.events / 2 > most_events)) {
-        st_verdict_note(self->verdict, st_format("A buffer that leads there last changed in about step %" PRId64 ", which was not examined.", first + 1));
+        st_verdict_note(self->verdict,
+                        st_format("A buffer that leads there last changed in about step %" PRId64
+                                  ", which was not examined.",
+                                  first + 1));
         return true;
     }
     st_replay longer;
@@ -169,7 +174,8 @@ static bool watch_from(bench *self, int64_t first, const st_entry *root)
     return ran;
 }
 
-static bool try_unseen(bench *self, const st_flow *flow, const st_history *history, const st_entry *root, const bool *slice)
+static bool try_unseen(bench *self, const st_flow *flow, const st_history *history, const st_entry *root,
+                       const bool *slice)
 {
     bool is_unsure = false;
     if (self->found || !try_watches(self, flow, slice, &is_unsure) || self->found)
@@ -206,13 +212,14 @@ static bool reads_fresh_memory(const st_flow *flow, const bool *slice)
     return false;
 }
 
-bool st_look_behind(const st_window *window, const st_flow *flow, const st_history *history, const st_entry *root, st_verdict *verdict,
-                    size_t position, bool *found, st_error *error)
+bool st_look_behind(const st_window *window, const st_flow *flow, const st_history *history,
+                    const st_entry *root, st_verdict *verdict, size_t position, bool *found, st_error *error)
 {
     bench self = {window, verdict, error, window->request.first, .found = false};
     bool *slice = st_flow_slice(flow, root);
     try_error(&self, flow, slice);
-    bool ran = try_unseen(&self, flow, history, root, slice) && (!reads_fresh_memory(flow, slice) || try_fills(&self));
+    bool ran = try_unseen(&self, flow, history, root, slice) &&
+               (!reads_fresh_memory(flow, slice) || try_fills(&self));
     free(slice);
     return conclude(&self, position, ran, found);
 }

@@ -95,7 +95,8 @@ static origin trace(tracer *self)
         same_path &= twin || !(is_result || st_entry_is_work(entry));
         if (!twin)
             continue;
-        bool failed = (entry->flags ^ twin->flags) & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED); /* in just one */
+        bool failed =
+            (entry->flags ^ twin->flags) & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED); /* in just one */
         origin found = is_result || failed || entry->flags & STEPTRACE_HOST_READ
                            ? inherit(self, entry, twin, NULL)
                            : (origin){0};

@@ -45,7 +45,8 @@ void st_history_add(st_history *history, const st_log *log, const st_entry *poin
         }
         st_tensor_history *tensor = &history->tensors.items[at];
         const st_summary *summary = &value->summary;
-        tensor->changed_at = st_digest_equal(tensor->digest, summary->digest) ? tensor->changed_at : point->step;
+        tensor->changed_at =
+            st_digest_equal(tensor->digest, summary->digest) ? tensor->changed_at : point->step;
         tensor->digest = summary->digest;
         if (summary->nans <= tensor->first_nans &&
             summary->positive_infinities + summary->negative_infinities <= tensor->first_infinities) {

@@ -8,8 +8,8 @@ typedef struct {
     uint64_t first_nans, first_infinities; /* at first sight: masks and placeholders */
     int64_t since;                         /* the step from which it has had more than those, or -1 */
     int32_t ordinal;                       /* and the point in that step */
-    st_digest digest;  /* the last that the records hold */
-    int64_t changed_at; /* the step where that appeared */
+    st_digest digest;                      /* the last that the records hold */
+    int64_t changed_at;                    /* the step where that appeared */
 } st_tensor_history;
 
 typedef struct {

@@ -135,7 +135,8 @@ static bool give_up_on_replay(search *self, const char *what, st_finding candida
 
 static bool look_behind(search *self, const st_entry *root, size_t position, bool *found, st_error *error)
 {
-    return st_look_behind(&self->window, &self->taint.flow, &self->history, root, self->verdict, position, found, error);
+    return st_look_behind(&self->window, &self->taint.flow, &self->history, root, self->verdict, position,
+                          found, error);
 }
 
 /* Moves back through the steps until the cause lies within those that were replayed. */

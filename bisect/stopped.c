@@ -145,9 +145,10 @@ st_finding st_describe_library_error(const st_log *log, const st_entry *call)
 {
     bool raised =
         st_outermost_event(log, call) != call && st_outermost_event(log, call)->flags & STEPTRACE_FAILED;
-    st_finding finding = st_finding_at("library_error", log, call,
-                                       st_format("%.200s failed%s: %s", st_log_text(log, call->name),
-                                                 raised ? "" : ", and the job went on", st_log_text(log, call->error)));
+    st_finding finding =
+        st_finding_at("library_error", log, call,
+                      st_format("%.200s failed%s: %s", st_log_text(log, call->name),
+                                raised ? "" : ", and the job went on", st_log_text(log, call->error)));
     add_arguments(&finding, log, call);
     return finding;
 }

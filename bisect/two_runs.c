@@ -207,8 +207,8 @@ static bool look_for_bug(search *self, st_origin origin, bool *found, st_error *
     if (origin.kind != ST_ORIGIN_UNSEEN && origin.kind != ST_ORIGIN_OPERAND &&
         !(origin.entry->flags & (STEPTRACE_FAILED | STEPTRACE_UNWRITTEN)))
         return true;
-    return st_look_behind(&self->windows[ST_BAD], &self->divergence.sides[ST_BAD].flow, NULL, point, self->verdict,
-                          0, found, error);
+    return st_look_behind(&self->windows[ST_BAD], &self->divergence.sides[ST_BAD].flow, NULL, point,
+                          self->verdict, 0, found, error);
 }
 
 static bool explain(search *self, st_error *error)

@@ -28,8 +28,8 @@ static uint64_t signature_of(const st_log *log, const st_entry *entry, const st_
 
 static bool is_watchable(const st_flow *flow, const st_entry *entry, const st_value *value)
 {
-    if (!value->storage || value->flags & (STEPTRACE_GENERATOR | STEPTRACE_COPIED) || value->role == STEPTRACE_RNG ||
-        st_value_is_text(flow->log, value) || entry->ordinal < 0)
+    if (!value->storage || value->flags & (STEPTRACE_GENERATOR | STEPTRACE_COPIED) ||
+        value->role == STEPTRACE_RNG || st_value_is_text(flow->log, value) || entry->ordinal < 0)
         return false;
     if (st_entry_is_point(entry))
         return entry->kind == STEPTRACE_UPDATE || entry->kind == STEPTRACE_BACKWARD;
@@ -164,7 +164,7 @@ static bool is_routine(const st_log *watches, const st_log *watched, const st_en
     ST_EACH_ENTRY (change, watched) {
         const st_entry *other = watch_of(watches, change);
         if (other && change->step != own->step && change->line == own->line && change->file == own->file &&
- watch_signature(watches, other) == watch_signature(watches, from))
+            watch_signature(watches, other) == watch_signature(watches, from))
             return true;
     }
     return false;
@@ -201,11 +201,13 @@ const st_entry *st_unseen_worst(const st_log *watched)
     return st_find_entry(watched, -1, STEPTRACE_UNSEEN);
 }
 
-static int64_t dormant_since(const st_flow *flow, const st_history *history, const st_value *read, int64_t first)
+static int64_t dormant_since(const st_flow *flow, const st_history *history, const st_value *read,
+                             int64_t first)
 {
     const st_value *name = st_flow_name(flow, read, false);
     const st_tensor_history *past = name ? st_history_find(history, flow->log, name) : NULL;
-    if (!past || !(name->role == STEPTRACE_BUFFER || (name->role == STEPTRACE_VARIABLE && name->flags & STEPTRACE_LONG_LIVED)))
+    if (!past || !(name->role == STEPTRACE_BUFFER ||
+                   (name->role == STEPTRACE_VARIABLE && name->flags & STEPTRACE_LONG_LIVED)))
         return -1;
     /* A plain attribute is in snapshots alone, so the records do not say when it changed. */
     if (name->role == STEPTRACE_VARIABLE && !st_digest_equal(past->digest, name->summary.digest))
@@ -219,10 +221,12 @@ int64_t st_unseen_dormant_since(const st_flow *flow, const st_history *history, 
     int64_t since = -1;
     for (size_t next = 0, count = 1; next < count; next++) {
         ST_EACH_VALUE (read, flow->log, near[next]) {
-            const st_value *write = read->role == STEPTRACE_READ ? st_flow_next_write(flow, read, NULL) : NULL;
+            const st_value *write =
+                read->role == STEPTRACE_READ ? st_flow_next_write(flow, read, NULL) : NULL;
             if (write && count < NEAR_EVENTS)
                 near[count++] = st_flow_owner(flow, write);
-            int64_t step = write || read->role != STEPTRACE_READ ? -1 : dormant_since(flow, history, read, root->step);
+            int64_t step =
+                write || read->role != STEPTRACE_READ ? -1 : dormant_since(flow, history, read, root->step);
             since = step > since ? step : since;
         }
     }
@@ -263,8 +267,9 @@ st_finding st_describe_unseen(const st_flow *flow, const st_log *watches, const 
            st_format("%s%s at element %" PRId64 " of its storage changed between %s and %s",
                      st_log_text(watches, read->dtype), st_show_list(view.layout, view.dimensions).text,
                      read->offset, first, second));
-    ST_ADD(finding.details, st_format("its norm went from %g to %g%s", before->summary.norm, after->summary.norm,
- spoils(watched, unseen.change) ? ", and it got numbers that are not finite" : ""));
+    ST_ADD(finding.details,
+           st_format("its norm went from %g to %g%s", before->summary.norm, after->summary.norm,
+                     spoils(watched, unseen.change) ? ", and it got numbers that are not finite" : ""));
     free(first);
     free(second);
     return finding;

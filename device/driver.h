@@ -8,10 +8,11 @@
 /* cuda.h maps these names to their present versions, here and wherever they are used. */
 #define ST_REQUIRED_CALLS(X) \
     X(cuInit) \
-    X(cuDriverGetVersion) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) \
-        X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSynchronize) X(cuGetErrorName) \
-            X(cuGetErrorString) X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuMemAlloc) \
-                X(cuMemFree) X(cuMemGetAddressRange) X(cuMemHostRegister) X(cuMemHostUnregister) \
+    X(cuDriverGetVersion) \
+    X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) \
+        X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSynchronize) X(cuGetErrorName) X(cuGetErrorString) \
+            X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) \
+                X(cuMemGetAddressRange) X(cuMemHostRegister) X(cuMemHostUnregister) \
                     X(cuMemHostGetDevicePointer) X(cuMemcpyHtoD) X(cuMemcpyDtoH) X(cuMemcpyDtoHAsync) \
                         X(cuMemsetD8Async) X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamQuery) \
                             X(cuStreamWaitEvent) X(cuStreamWriteValue32) X(cuStreamIsCapturing) \

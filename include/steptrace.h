@@ -112,7 +112,7 @@ enum steptrace_value_flag {
     STEPTRACE_IN_PLACE = 128, /* an operand that is read, and that the event is going to write */
     STEPTRACE_SCANNED = 256,  /* a kernel had its address: it counts as written only if it changed */
     STEPTRACE_GUESSED = 512,  /* all of an allocation, of which the kernel may own only a part */
-    STEPTRACE_COPIED = 1024, /* `data` is a passing copy of a tensor that the library cannot reach */
+    STEPTRACE_COPIED = 1024,  /* `data` is a passing copy of a tensor that the library cannot reach */
 };
 
 /* Bits of steptrace_wanted(). */

@@ -7,15 +7,27 @@ import sys
 from pathlib import Path
 
 import h5py
+import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
 JOBS = ROOT / "tests" / "jobs"
 STEPTRACE = str(Path(sys.prefix) / "bin" / "steptrace")
+
+
+def slow(*values):
+    """A case that only scripts/exhaustive runs. Each process that imports torch costs CI several seconds."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
 def environment(**extra):
     # One thread, so that tests can share the cores.
     return {**os.environ, "OMP_NUM_THREADS": "1", **extra}
+
+
+def on_mock(**extra):
+    """An environment in which NVIDIA's libraries are the mocks. Nothing that runs in it is a GPU result."""
+    return environment(LD_LIBRARY_PATH=str(BUILD / "mock"), **extra)
 
 
 def run(*command, cwd=None, env=None, **options):
@@ -55,10 +67,16 @@ def assert_jumps_exactly(trace, step, most_steps=5, **options):
     return replay
 
 
+def where(finding):
+    return finding["kind"], finding["step"], finding["op"], finding["source"]["line"]
+
+
 def marked_line(script, marker):
-    """The number of the line that ends with `# marker`."""
+    """The number of the line that ends with `# marker`, or in C with `/* marker */`."""
     lines = (JOBS / script).read_text().splitlines()
-    (number,) = (number for number, line in enumerate(lines, 1) if line.endswith(f"# {marker}"))
+    (number,) = (
+        number for number, line in enumerate(lines, 1) if line.endswith((f"# {marker}", f"/* {marker} */"))
+    )
     return number
 
 

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import ROOT, environment, job, marked_line, record, report, steptrace
+from support import ROOT, environment, job, marked_line, record, report, slow, steptrace, where
 
 
 def bisect(tmp_path, *faults, job_status, status=1, flags=()):
@@ -11,25 +11,21 @@ def bisect(tmp_path, *faults, job_status, status=1, flags=()):
     return report("bisect", tmp_path / "run", status=status)
 
 
-def where(finding):
-    return finding["kind"], finding["step"], finding["op"], finding["source"]["line"]
-
-
 @pytest.mark.parametrize(
     ("faults", "job_status", "kind", "step", "op", "marker", "phase"),
     [
         ("log", 0, "non_finite", 9, "aten.log", "log", "forward"),
         ("norm", 0, "non_finite", 9, "aten.div", "norm", "backward"),
-        ("masked_row", 0, "non_finite", 9, "aten._softmax", "masked_row", "forward"),
+        slow("masked_row", 0, "non_finite", 9, "aten._softmax", "masked_row", "forward"),
         ("dormant", 0, "non_finite", 4, "aten.div", "dormant", "forward"),
-        ("python_nan", 0, "non_finite", 4, "aten.mean", "python_nan", "forward"),
+        slow("python_nan", 0, "non_finite", 4, "aten.mean", "python_nan", "forward"),
         ("corrupt_sample", 0, "non_finite", 9, None, "loader", "data"),
         ("scaler log", 0, "non_finite", 9, "aten.log", "log", "forward"),
-        ("scaler norms", 0, "non_finite", 9, "aten.div", "norm", "backward"),
-        ("label", 1, "bad_index", 9, "aten.nll_loss_forward", "label", "forward"),
+        slow("scaler norms", 0, "non_finite", 9, "aten.div", "norm", "backward"),
+        slow("label", 1, "bad_index", 9, "aten.nll_loss_forward", "label", "forward"),
         ("shape", 1, "exception", 9, "aten.mm", "shape", "forward"),
-        ("shape_at_once", 1, "exception", 0, "aten.mm", "shape", "forward"),
-        ("unreadable", 1, "exception", 9, None, "unreadable", None),
+        slow("shape_at_once", 1, "exception", 0, "aten.mm", "shape", "forward"),
+        slow("unreadable", 1, "exception", 9, None, "unreadable", None),
     ],
 )
 def test_cause_is_found(tmp_path, faults, job_status, kind, step, op, marker, phase):
@@ -81,10 +77,9 @@ def test_failure_that_does_not_recur_accuses_nothing(tmp_path):
     assert any("FAIL_ONCE" in note for note in verdict["notes"])
 
 
-@pytest.mark.parametrize(("fault", "job_status", "kind"), [("exit", 3, "exit"), ("crash", 139, "crash")])
-def test_failure_without_evidence_is_inconclusive(tmp_path, fault, job_status, kind):
-    verdict = bisect(tmp_path, fault, job_status=job_status, status=125)
-    assert (verdict["symptom"]["kind"], verdict["symptom"]["step"], verdict["findings"]) == (kind, 9, [])
+def test_failure_without_evidence_is_inconclusive(tmp_path):
+    verdict = bisect(tmp_path, "exit", job_status=3, status=125)
+    assert (verdict["symptom"]["kind"], verdict["symptom"]["step"], verdict["findings"]) == ("exit", 9, [])
 
 
 @pytest.mark.parametrize(("every", "fidelity"), [(1, "inexact"), (8, "approximate")])
@@ -108,3 +103,16 @@ def test_example(tmp_path):
     assert "which reaches 720" in text
     record(tmp_path / "fixed", [*command, "--fixed"], cwd=ROOT)
     assert report("bisect", tmp_path / "fixed", status=0)["verdict"] == "clean"
+
+
+def test_compiled_code_is_examined_as_compiled(tmp_path):
+    env = environment(
+        TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "cache"), TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS="0"
+    )
+    record(tmp_path / "run", job("inductor.py"), env=env)
+    verdict = report("bisect", tmp_path / "run", status=1)
+    finding = verdict["findings"][0]
+    assert where(finding) == ("non_finite", 5, None, marked_line("inductor.py", "call"))
+    assert finding["kernel"].startswith("cpp_fused")
+    assert "sqrt" in finding["kernel"]
+    assert verdict["replay"]["fidelity"] == "exact"

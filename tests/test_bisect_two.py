@@ -1,7 +1,7 @@
 """bisect and diff find where two runs part."""
 
 import pytest
-from support import job, marked_line, record, report
+from support import job, marked_line, record, report, slow, where
 
 
 @pytest.mark.parametrize(
@@ -9,24 +9,23 @@ from support import job, marked_line, record, report
     [
         ("relabel", "input", 9, None, "loader"),
         ("torch_draw", "rng", 9, "aten.rand", "torch_draw"),
-        ("python_draw", "rng", 9, None, "python_draw"),
-        ("seed", "rng", 0, None, "seed"),
-        ("init", "state", 0, "aten.normal_", "init"),
+        slow("python_draw", "rng", 9, None, "python_draw"),
+        slow("seed", "rng", 0, None, "seed"),
+        slow("init", "state", 0, "aten.normal_", "init"),
         ("weight", "state", 9, "aten.mul_", "weight"),
         ("learning_rate", "state", 9, None, "learning_rate"),
-        ("eval_mode", "state", 9, None, "eval_mode"),
-        ("stale_gradient", "state", 9, "aten.add_", "stale_gradient"),
-        ("stale_table", "compute", 4, "aten.add", "stale_table"),
+        slow("eval_mode", "state", 9, None, "eval_mode"),
+        slow("stale_gradient", "state", 9, "aten.add_", "stale_gradient"),
+        slow("stale_table", "compute", 4, "aten.add", "stale_table"),
         ("argument", "compute", 9, "aten.gelu", "argument"),
-        ("extra_op", "compute", 9, "aten.clamp", "extra_op"),
+        slow("extra_op", "compute", 9, "aten.clamp", "extra_op"),
         ("jitter", "nondeterministic", 0, "test.jitter", "jitter"),
     ],
 )
 def test_cause_is_found(healthy, tmp_path, fault, kind, step, op, marker):
     record(tmp_path / "bad", job("faults.py", fault))
     finding = report("bisect", healthy, tmp_path / "bad", status=1)["findings"][0]
-    found = finding["kind"], finding["step"], finding["op"], finding["source"]["line"]
-    assert found == (kind, step, op, marked_line("faults.py", marker))
+    assert where(finding) == (kind, step, op, marked_line("faults.py", marker))
 
 
 def test_operator_that_the_bad_run_lacks(healthy, tmp_path):

@@ -3,10 +3,10 @@
 import random
 
 import pytest
-from support import environment, job, record, report, steptrace, stored_entries
+from support import environment, job, record, report, slow, steptrace, stored_entries
 
 OPERATOR, WRITE, UNWRITTEN, GENERATOR = 32, 33, 4, 4
-IN_CI = {0, 1, 2, 4, 5, 12}  # 12 turns a label into a bad index, which ends the job before a record differs
+IN_CI = {0, 1, 2, 12}  # 12 turns a label into a bad index, which ends the job before a record differs
 PHASES = ["forward", "backward", "update"]
 
 
@@ -33,7 +33,7 @@ def choose(events, seed):
 
 @pytest.mark.parametrize(
     "seed",
-    [seed if seed in IN_CI else pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(100)],
+    [seed if seed in IN_CI else slow(seed) for seed in range(100)],
 )
 def test_flip_is_found(good, tmp_path, seed):
     trace, events = good

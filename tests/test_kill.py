@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import STEPTRACE, assert_jumps_exactly, environment, job, report
+from support import STEPTRACE, assert_jumps_exactly, environment, job, report, slow
 
 
 def processes_of(trace):
@@ -24,9 +24,7 @@ def processes_of(trace):
     return found
 
 
-@pytest.mark.parametrize(
-    "seed", [seed if seed < 3 else pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(30)]
-)
+@pytest.mark.parametrize("seed", [seed if seed < 3 else slow(seed) for seed in range(30)])
 def test_kill(tmp_path, seed):
     victims = ["job", "group", "recorder too"][seed % 3]
     chance = random.Random(seed)

@@ -16,6 +16,7 @@ from support import (
     record,
     report,
     run,
+    slow,
     steptrace,
 )
 
@@ -162,7 +163,7 @@ def test_deterministic_is_set_in_the_job_and_in_its_replay(tmp_path):
     assert_jumps_exactly(tmp_path / "run", 1)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [slow(1), 2])
 def test_torchrun_is_recorded_and_replayed_without_it(tmp_path, ranks):
     command = script(
         tmp_path,
@@ -181,7 +182,7 @@ def test_torchrun_is_recorded_and_replayed_without_it(tmp_path, ranks):
 
 
 def test_device_tensors_go_through_host_copies(tmp_path):
-    """Treats CPU tensors as a device's. This is the code that CUDA tensors take, not a run on a GPU."""
+    """Treats CPU tensors as a device's. This is the path of those that the library cannot reach."""
     pretend = (
         "import torch, runpy, sys\nfrom steptrace import _device\n_device.is_on_host = lambda _: False\n"
     )

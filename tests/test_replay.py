@@ -4,7 +4,7 @@ import shutil
 import sys
 
 import pytest
-from support import JOBS, assert_jumps_exactly, contents, job, record, report, run, steptrace
+from support import JOBS, assert_jumps_exactly, contents, job, record, report, run, slow, steptrace
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,7 @@ def everything(tmp_path_factory):
         (job("two_optimizers.py"), 18, [9, 10, 14]),
         (job("manual.py", "--explicit"), 12, [0, 9]),
         (job("compiled.py", "model"), 8, [6]),
-        (job("compiled.py", "step"), 8, [6]),
+        slow(job("compiled.py", "step"), 8, [6]),
     ],
     ids=["workers", "module_level", "two_optimizers", "explicit_api", "compiled_model", "compiled_step"],
 )
@@ -40,15 +40,16 @@ def test_every_class_of_state_is_unchanged_by_recording(everything):
     assert scales[2] < scales[1] < scales[0], "the warm-up must end before the optimizer has any moments"
 
 
-@pytest.mark.parametrize("step", [0, 2, 18, 23])
+@pytest.mark.parametrize("step", [slow(0), 2, 18, slow(23)])
 def test_every_class_of_state_is_restored(everything, step):
     assert_jumps_exactly(everything[0], step)
 
 
 @pytest.mark.parametrize(
     "withheld",
-    ["weights", "buffers", "moments", "scheduler", "scaler", "inputs", "variables"]
-    + [f"rng.{name}" for name in ("torch", "python", "numpy", "private")],
+    ["moments", "inputs", "rng.numpy"]
+    + [slow(name) for name in ("weights", "buffers", "scheduler", "scaler", "variables")]
+    + [slow(f"rng.{name}") for name in ("torch", "python", "private")],
 )
 def test_withholding_state_diverges(everything, withheld):
     replay = report("replay", everything[0], "--step", 16, "--withhold", withheld, status=1)

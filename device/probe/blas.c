@@ -62,7 +62,8 @@ static void describe(st_blas_call *call)
                  p->m, p->n, p->k, p->batch, "NTC?"[p->transpose_a & 3], "NTC?"[p->transpose_b & 3],
                  p -> a.leading, p->b.leading, p->d.leading, element_of(p->a.type).name,
                  element_of(p->b.type).name, element_of(p->d.type).name, p->compute, p->math_mode,
-                 st_alignment_of((uintptr_t)p->a.data), st_alignment_of((uintptr_t)p->b.data), st_alignment_of((uintptr_t)p->d.data));
+                 st_alignment_of((uintptr_t)p->a.data), st_alignment_of((uintptr_t)p->b.data),
+                 st_alignment_of((uintptr_t)p->d.data));
     steptrace_private_describe(call->entry, call->detail);
 }
 

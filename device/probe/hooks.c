@@ -91,7 +91,12 @@ static void *substitute(st_hook *hook, void *found)
 
 static void *hooked_dlsym(void *library, const char *name)
 {
-    return substitute(hook_named(name), next_dlsym()(library, name));
+    void *found = next_dlsym()(library, name);
+    void *wrapper = substitute(hook_named(name), found);
+    /* Only our own wrapper has the name. Asking past it fails properly, with a message for dlerror. */
+    if (found && !wrapper && st_libc_dlsym()(RTLD_NEXT, name))
+        return found;
+    return wrapper;
 }
 
 __attribute__((used)) static st_dlsym_function *choose_dlsym(void *library, const char *name)

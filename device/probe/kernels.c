@@ -102,7 +102,8 @@ ST_DRIVER_CALL(LibraryUnload, , 12000, ST_NEXT_ABI, (CUlibrary library), (librar
     return forget_kernels(real(library));
 }
 
-static void scan_bytes(st_pointers *found, struct steptrace_entry *entry, size_t index, const char *bytes, size_t size)
+static void scan_bytes(st_pointers *found, struct steptrace_entry *entry, size_t index, const char *bytes,
+                       size_t size)
 {
     for (size_t at = 0; at + sizeof(uintptr_t) <= size; at += sizeof(uintptr_t)) {
         uintptr_t word;
@@ -122,7 +123,8 @@ static void scan_bytes(st_pointers *found, struct steptrace_entry *entry, size_t
     }
 }
 
-st_pointers st_kernel_scan(const st_kernel *kernel, struct steptrace_entry *entry, void **arguments, void **extra)
+st_pointers st_kernel_scan(const st_kernel *kernel, struct steptrace_entry *entry, void **arguments,
+                           void **extra)
 {
     const char *packed = NULL;
     size_t size = 0;

@@ -24,6 +24,7 @@ typedef struct {
     char alignments[96]; /* of the first few, as a list */
 } st_pointers;
 
-st_pointers st_kernel_scan(const st_kernel *kernel, struct steptrace_entry *entry, void **arguments, void **extra);
+st_pointers st_kernel_scan(const st_kernel *kernel, struct steptrace_entry *entry, void **arguments,
+                           void **extra);
 
 #endif

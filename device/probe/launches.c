@@ -13,17 +13,19 @@ typedef struct {
     void **arguments, **extra;
 } launch;
 
-static void describe(const st_work *work, const launch *call, const st_kernel *kernel, const st_pointers *pointers)
+static void describe(const st_work *work, const launch *call, const st_kernel *kernel,
+                     const st_pointers *pointers)
 {
     const uint32_t *grid = call->geometry.grid;
     const uint32_t *block = call->geometry.block;
     char *detail = NULL;
     if (asprintf(&detail,
                  "{\"grid\": [%u, %u, %u], \"block\": [%u, %u, %u], \"shared_bytes\": %u, "
-"\"alignment\": [%s], \"pointers\": %zu, "
+                 "\"alignment\": [%s], \"pointers\": %zu, "
                  "\"symbol\": \"%.*s\"}",
-                 grid[0], grid[1], grid[2], block[0], block[1], block[2], call->shared_bytes, pointers->alignments, pointers->count,
-                 (int)strcspn(kernel->symbol, "\"\\"), kernel->symbol) < 0)
+                 grid[0], grid[1], grid[2], block[0], block[1], block[2], call->shared_bytes,
+                 pointers->alignments, pointers->count, (int)strcspn(kernel->symbol, "\"\\"),
+                 kernel->symbol) < 0)
         return;
     steptrace_private_describe(work->entry, detail);
     free(detail);

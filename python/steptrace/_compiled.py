@@ -1,4 +1,4 @@
-"""Makes the kernels that torch.compile generates events. They bypass the dispatcher, and still run as compiled."""
+"""Logs the kernels that torch.compile generates. They bypass the dispatcher, and still run as compiled."""
 
 import contextlib
 import functools

@@ -28,6 +28,9 @@ NOWHERE = Site("", 0, "")
 
 @cache
 def is_user_file(path: str) -> bool:
+    generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
+    if generated and path.startswith(os.path.join(generated, "")):
+        return False
     return not path.startswith(_NOT_THE_USERS) and not any(part in path for part in _INSTALLED)
 
 

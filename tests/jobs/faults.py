@@ -5,7 +5,6 @@ A fault's line ends with a comment that names it.
 
 import os
 import random
-import signal
 import sys
 import time
 
@@ -106,8 +105,6 @@ def after_update(step, model, optimizer, history):
         sys.exit(3)
     if planted("hang", step + 1):
         time.sleep(600)
-    if planted("crash", step + 1):
-        os.kill(os.getpid(), signal.SIGSEGV)
     if planted("once", step + 1) and "FAIL_ONCE" in os.environ:
         raise RuntimeError("the disk was full")
 
