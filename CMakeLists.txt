@@ -64,6 +64,10 @@ set_target_properties(library PROPERTIES OUTPUT_NAME steptrace EXPORT_NAME stept
                                          LINK_DEPENDS ${exports})
 add_library(steptrace::steptrace ALIAS library)
 target_include_directories(library INTERFACE $<INSTALL_INTERFACE:include>)
+# libbacktrace comes with GCC, in a folder that other tools do not search.
+execute_process(COMMAND gcc -print-file-name= OUTPUT_VARIABLE gcc_files OUTPUT_STRIP_TRAILING_WHITESPACE)
+target_compile_options(library PRIVATE -idirafter${gcc_files}include)
+target_link_directories(library PRIVATE ${gcc_files})
 target_link_libraries(library PRIVATE device backtrace Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(library PRIVATE "LINKER:--version-script=${exports}" LINKER:-z,nodelete)
 add_subdirectory(replay/isolate)

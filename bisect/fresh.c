@@ -50,7 +50,9 @@ static origin inherit(const tracer *self, const st_entry *entry, const st_entry 
     origin best = {0};
     int best_weight = 0;
     ST_EACH_VALUE (value, self->log, entry) {
-        size_t at = value->role == STEPTRACE_WRITE ? ST_NONE : st_map_get(&self->by_storage, value->storage);
+        size_t at = !self->origins.items || value->role == STEPTRACE_WRITE
+                        ? ST_NONE
+                        : st_map_get(&self->by_storage, value->storage);
         if (at == ST_NONE || !differs(self, entry, value, twin) ||
             (write && value->item >= 0 && write->item >= 0 && value->item != write->item))
             continue;

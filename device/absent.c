@@ -15,6 +15,8 @@ bool st_device_write(void *device, const void *host, size_t size) { return false
 bool st_device_pin(void *memory, size_t size) { return false; }
 void st_device_unpin(void *memory) {}
 void st_device_await_copies(void *stream) {}
+void *st_device_copy_stream(void) { return NULL; }
+uint64_t st_device_context_id(void) { return 0; }
 bool st_batch_takes(const st_tensor *tensor) { return false; }
 st_batch *st_batch_launch(const st_batch_item *items, size_t count, void *stream) { return NULL; }
 bool st_batch_wait(const st_batch *batch) { return false; }

@@ -10,8 +10,8 @@
 
 _Static_assert(offsetof(st_digest_result, head) == sizeof(st_leaf), "a result begins with an st_leaf");
 
-/* Larger copies go to the copy engines. For smaller ones the call would cost more than the kernel's writes.
- */
+/* The kernel copies as it hashes, so those bytes always match their digest. Only what may overlap goes to the
+ * copy engines, and not if it is so small that the call would cost more. */
 enum {
     LARGEST_KERNEL_COPY = 256 << 10
 };
@@ -46,7 +46,13 @@ bool st_batch_takes(const st_tensor *tensor)
 {
     st_walk walk;
     st_walk_init(&walk, tensor);
-    return walk.loops <= ST_DIGEST_LOOPS && 16 % walk.item_size == 0 && st_engine_get();
+    const st_engine *engine =
+        walk.loops <= ST_DIGEST_LOOPS && 16 % walk.item_size == 0 ? st_engine_get() : NULL;
+    int ordinal = -1;
+    return engine && (walk.size == 0 ||
+                      (st_driver_get()->cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                                              (CUdeviceptr)walk.data) == CUDA_SUCCESS &&
+                       ordinal == engine->device));
 }
 
 /* Lays out the word, then all results in the order of the blocks, then the bytes to keep. */
@@ -81,11 +87,12 @@ static bool lay_out(st_batch *batch, const st_batch_item *items, size_t count)
     return true;
 }
 
-static st_digest_tensor describe(part *each, const st_tensor *tensor, uint32_t first_leaf)
+static st_digest_tensor describe(part *each, const st_batch_item *item, uint32_t first_leaf)
 {
     st_walk walk;
-    st_walk_init(&walk, tensor);
-    each->by_engine = each->bytes && st_walk_is_dense(&walk) && each->size > LARGEST_KERNEL_COPY;
+    st_walk_init(&walk, &item->tensor);
+    each->by_engine =
+        item->copy && item->overlap && st_walk_is_dense(&walk) && each->size > LARGEST_KERNEL_COPY;
     st_digest_tensor described = {
         .data = (uint64_t)walk.data,
         .copy = each->by_engine ? 0 : (uint64_t)each->bytes,
@@ -109,7 +116,7 @@ static bool launch_digests(st_batch *batch, const st_batch_item *items, size_t c
         for (argument.count = 0; next < count && argument.count < ST_DIGEST_MANY; next++) {
             part *each = &batch->parts[next];
             if (each->size)
-                argument.tensors[argument.count++] = describe(each, &items[next].tensor, leaves);
+                argument.tensors[argument.count++] = describe(each, &items[next], leaves);
             leaves += (uint32_t)leaves_of(each->size);
         }
         CUfunction kernel = argument.count <= ST_DIGEST_FEW ? batch->engine->few : batch->engine->many;
@@ -120,11 +127,11 @@ static bool launch_digests(st_batch *batch, const st_batch_item *items, size_t c
     return true;
 }
 
-static bool launch_copies(const st_batch *batch, const st_batch_item *items, size_t count, bool overlapped)
+static bool launch_copies(const st_batch *batch, const st_batch_item *items, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         const part *each = &batch->parts[i];
-        if (each->by_engine && items[i].overlap == overlapped &&
+        if (each->by_engine &&
             st_driver_get()->cuMemcpyDtoHAsync(each->bytes, (CUdeviceptr)items[i].tensor.data, each->size,
                                                batch->last_stream) != CUDA_SUCCESS)
             return false;
@@ -137,7 +144,7 @@ static bool launch_overlapped(st_batch *batch, const st_batch_item *items, size_
     const st_driver *driver = st_driver_get();
     st_engine *engine = batch->engine;
     size_t first = 0;
-    while (first < count && !(batch->parts[first].by_engine && items[first].overlap))
+    while (first < count && !batch->parts[first].by_engine)
         first++;
     if (first == count)
         return true;
@@ -145,7 +152,7 @@ static bool launch_overlapped(st_batch *batch, const st_batch_item *items, size_
         driver->cuStreamWaitEvent(engine->side, engine->produced, 0) != CUDA_SUCCESS)
         return false;
     batch->last_stream = engine->side;
-    return launch_copies(batch, items, count, true);
+    return launch_copies(batch, items, count);
 }
 
 static bool finish(const st_batch *batch)
@@ -169,7 +176,7 @@ st_batch *st_batch_launch(const st_batch_item *items, size_t count, void *stream
     batch->engine = engine;
     batch->last_stream = stream;
     if (lay_out(batch, items, count) && launch_digests(batch, items, count, stream) &&
-        launch_copies(batch, items, count, false) && launch_overlapped(batch, items, count) && finish(batch))
+        launch_overlapped(batch, items, count) && finish(batch))
         return batch;
     st_batch_free(batch);
     return NULL;
@@ -228,4 +235,10 @@ void st_device_await_copies(void *stream)
     st_engine *engine = st_engine_get();
     if (engine && engine->has_copied)
         st_driver_get()->cuStreamWaitEvent(stream, engine->copied, 0);
+}
+
+void *st_device_copy_stream(void)
+{
+    const st_engine *engine = st_engine_get();
+    return engine && engine->has_copied ? engine->side : NULL;
 }

@@ -21,22 +21,25 @@ bool st_device_synchronise(void);
 bool st_device_read(void *host, const void *device, size_t size);
 bool st_device_write(void *device, const void *host, size_t size);
 
+/* Changes when the context is reset, which unpins all memory. */
+uint64_t st_device_context_id(void);
+
 /* Lets the device reach host memory at the same address. */
 bool st_device_pin(void *memory, size_t size);
 void st_device_unpin(void *memory);
 
 typedef struct {
     st_tensor tensor;
+    char *copy; /* takes its bytes, unless it is NULL: pinned memory, aligned to 16 */
     st_number number;
-    bool keep;    /* the batch also fetches its bytes */
-    char *copy;   /* or they go here: pinned memory, aligned to 16 */
-    bool overlap; /* that copy may go on beside the stream's later work, until st_device_await_copies */
+    bool keep;    /* or the batch fetches them into its own memory */
+    bool overlap; /* `copy` may be filled beside the stream's later work, until st_device_await_copies */
 } st_batch_item;
 
 /* Digests of device tensors that are on their way to the host. */
 typedef struct st_batch st_batch;
 
-/* Whether the digest kernel runs here and can walk this tensor. */
+/* Whether the digest kernel runs here and can walk this tensor, which must be on this device. */
 bool st_batch_takes(const st_tensor *tensor);
 
 /* Queues the work behind what `stream` holds, and does not wait. NULL if the driver refuses. */
@@ -57,5 +60,6 @@ void st_batch_free(st_batch *batch);
 
 /* Makes `stream` wait for the overlapped copies. */
 void st_device_await_copies(void *stream);
+void *st_device_copy_stream(void);
 
 #endif

@@ -114,6 +114,15 @@ bool st_device_write(void *device, const void *host, size_t size)
            st_device_synchronise();
 }
 
+uint64_t st_device_context_id(void)
+{
+    const st_driver *driver = st_driver_get();
+    unsigned long long id = 0;
+    if (driver && driver->cuCtxGetId)
+        driver->cuCtxGetId(NULL, &id);
+    return id;
+}
+
 bool st_device_pin(void *memory, size_t size)
 {
     const st_driver *driver = st_driver_get();

@@ -9,8 +9,10 @@
 #define ST_REQUIRED_CALLS(X) \
     X(cuInit) \
     X(cuDriverGetVersion) \
-    X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) \
-        X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSynchronize) X(cuGetErrorName) X(cuGetErrorString) \
+    X(cuDeviceGet) \
+    X(cuDeviceGetCount) \
+    X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
+        X(cuCtxSynchronize) X(cuCtxGetDevice) X(cuPointerGetAttribute) X(cuGetErrorName) X(cuGetErrorString) \
             X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) \
                 X(cuMemGetAddressRange) X(cuMemHostRegister) X(cuMemHostUnregister) \
                     X(cuMemHostGetDevicePointer) X(cuMemcpyHtoD) X(cuMemcpyDtoH) X(cuMemcpyDtoHAsync) \

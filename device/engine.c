@@ -38,7 +38,8 @@ static bool find_kernel(const st_driver *driver, CUfunction *kernel, CUmodule mo
 static bool start(const st_driver *driver, st_engine *engine)
 {
     CUmodule module = NULL;
-    return driver->cuModuleLoadData(&module, digest_kernels) == CUDA_SUCCESS &&
+    return driver->cuCtxGetDevice(&engine->device) == CUDA_SUCCESS &&
+           driver->cuModuleLoadData(&module, digest_kernels) == CUDA_SUCCESS &&
            find_kernel(driver, &engine->few, module, ST_DIGEST_FEW_KERNEL) &&
            find_kernel(driver, &engine->many, module, ST_DIGEST_MANY_KERNEL) &&
            driver->cuStreamCreate(&engine->side, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS &&

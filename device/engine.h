@@ -11,12 +11,13 @@ typedef struct st_chunk st_chunk;
 typedef struct {
     CUcontext context;
     unsigned long long id;
-    bool works;
     CUfunction few, many;
     CUstream side;
     CUevent produced, copied;
-    atomic_bool has_copied;
     st_chunk *chunks;
+    CUdevice device;
+    bool works;
+    atomic_bool has_copied;
 } st_engine;
 
 /* The calling thread's, made at first use. NULL without a context, or if the kernels do not load. */

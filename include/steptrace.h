@@ -195,6 +195,9 @@ int steptrace_device_ready(void);
 /* Makes `stream` wait for the copy of a snapshot. Call it before weights or moments change. */
 void steptrace_await_snapshot(void *stream);
 
+/* The stream on which those copies run, or NULL. */
+void *steptrace_snapshot_stream(void);
+
 /* `locate` fills in the file, line, code, module, phase and micro-batch of the calling thread, with strings
  * that outlive the call. It places the launches that no operator is around. */
 void steptrace_use_locator(void (*locate)(struct steptrace_site *site));

@@ -81,7 +81,7 @@ def test_snapshots_overlap_the_step_and_hold_many_tensors(tmp_path):
     env = on_mock(MOCK_CUDA_REPORT=str(tmp_path / "report"))
     record(tmp_path / "run", job("on_mock.py", "many"), "--snapshot-every", 1, env=env)
     copies = re.findall(r"dtoh 400000 stream (\d+)", (tmp_path / "report").read_text())
-    assert copies == ["1"] + ["2"] * 7  # only step 0's is on the job's stream
+    assert copies == ["2"] * 7  # the job's stream is 1, and the digest kernel makes step 0's copy
     assert report("show", tmp_path / "run", status=0)["snapshots"] == list(range(8))
     assert report("verify", tmp_path / "run", status=0)["intact"]
     assert_jumps_exactly(tmp_path / "run", 6)
@@ -104,6 +104,24 @@ def test_a_fault_that_the_job_never_notices(tmp_path):
     assert [(each["kind"], each["step"], each["kernel"]) for each in verdict["findings"]] == [
         ("fault", 5, "mock_trap")
     ]
+
+
+def test_a_host_crash_keeps_the_records_that_were_on_their_way(tmp_path):
+    record(tmp_path / "run", job("on_mock.py", "crash"), status=139, env=on_mock(MOCK_CUDA_DEPTH="0"))
+    verdict = report("bisect", tmp_path / "run", status=1)
+    assert (verdict["symptom"]["step"], verdict["findings"][0]["kind"], verdict["findings"][0]["step"]) == (
+        5,
+        "fault",
+        5,
+    )
+
+
+def test_memory_that_the_kernel_cannot_reach_goes_through_the_host(tmp_path):
+    record(tmp_path / "here", job("on_mock.py"), env=on_mock())
+    recorded = record(tmp_path / "there", job("on_mock.py"), env=on_mock(MOCK_CUDA_ELSEWHERE="1"))
+    assert recorded.stderr.count("which makes the job wait") == 1
+    assert report("diff", tmp_path / "here", tmp_path / "there", status=0)["verdict"] == "clean"
+    assert_jumps_exactly(tmp_path / "there", 6)
 
 
 def test_a_bad_buffer_ends_the_recording_and_not_the_job(tmp_path):

@@ -52,7 +52,7 @@ void steptrace_line(const struct steptrace_site *site)
     if (st_the_session.mode != STEPTRACE_REPLAY || site->size < sizeof *site)
         return;
     int saved_errno = errno;
-    st_watch_between_lines();
+    st_watch_between_lines(site->stream);
     note_line(site);
     st_pulse_beat();
     errno = saved_errno;

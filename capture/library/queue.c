@@ -8,6 +8,7 @@
 
 enum {
     POLL_MICROSECONDS = 1000,
+    LINGER_POLLS = 2000,
     RECORDING_PATIENCE_SECONDS = 10, /* a job that is exiting must not hang in us */
     REPLAY_PATIENCE_SECONDS = 600,
 };
@@ -29,8 +30,9 @@ static bool flush(void)
     for (struct steptrace_entry *entry; (entry = first()) && !st_remote_outstanding(entry); any = true) {
         st_remote_collect(entry); /* checking a snapshot takes long, so the job must not wait for the lock */
         ST_LOCKED;
-        session->queued = entry->next;
+        struct steptrace_entry *next = entry->next;
         st_entry_publish(entry);
+        __atomic_store_n(&session->queued, next, __ATOMIC_RELEASE);
     }
     return any;
 }
@@ -55,6 +57,31 @@ static void *watch(void *unused)
     return unused;
 }
 
+/* The device goes on for a while after the host has crashed, and what it delivers is the crashing step's. */
+static void linger(int number, siginfo_t *cause, void *context)
+{
+    (void)context;
+    for (int i = 0; i < LINGER_POLLS && session->mode != STEPTRACE_OFF &&
+                    __atomic_load_n(&session->queued, __ATOMIC_ACQUIRE);
+         i++)
+        nanosleep(&(struct timespec){.tv_nsec = POLL_MICROSECONDS * 1000}, NULL);
+    if (cause->si_code <= 0) /* a fault comes back by itself, as it was */
+        raise(number);
+}
+
+/* Only where the signal would end the process at once, which it then still does. */
+static void linger_in_crashes(void)
+{
+    static const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+    struct sigaction action = {.sa_sigaction = linger,
+                               .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND | SA_NODEFER};
+    for (size_t i = 0; i < ST_COUNT(signals); i++) {
+        struct sigaction before;
+        if (sigaction(signals[i], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
+            sigaction(signals[i], &action, NULL);
+    }
+}
+
 /* It takes no signals, which belong to the job's own threads. */
 static bool start_watching(void)
 {
@@ -68,6 +95,7 @@ static bool start_watching(void)
     if (started) {
         pthread_setname_np(thread, "steptrace");
         pthread_detach(thread);
+        linger_in_crashes();
     }
     return started;
 }

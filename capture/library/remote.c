@@ -47,6 +47,16 @@ static size_t size_of(const st_tensor *tensor)
     return st_tensor_count(tensor) * tensor->item_size;
 }
 
+void st_remote_warn_of_waiting(const struct steptrace_entry *entry, const char *name)
+{
+    ST_LOCKED;
+    if (entry->mode == STEPTRACE_RECORD)
+        st_session_warn(ST_WARN_WAITING,
+                        "%.200s cannot be digested on its device, so it is copied to the host, which "
+                        "makes the job wait. Next: steptrace doctor",
+                        name);
+}
+
 /* Moves the values that the kernel cannot take, or with `all` every one, through the host. */
 static void go_through_host(struct steptrace_entry *entry, bool all)
 {
@@ -57,6 +67,7 @@ static void go_through_host(struct steptrace_entry *entry, bool all)
         if (!all && st_batch_takes(&tensor)) {
             entry->awaited.items[kept++] = entry->awaited.items[i];
         } else if (st_remote_fetch(&tensor)) {
+            st_remote_warn_of_waiting(entry, st_log_text(&entry->log, value->name));
             st_entry_measure(entry, value, &tensor);
             free(tensor.data);
         } else {
@@ -86,8 +97,8 @@ static bool prepare_slot(struct steptrace_entry *entry)
 static st_batch_item item_of(struct steptrace_entry *entry, st_awaited *awaited)
 {
     st_value *value = value_of(entry, awaited);
-    st_batch_item item = {st_entry_tensor(entry, value), st_value_number(&entry->log, value), false, NULL,
-                          false};
+    st_batch_item item = {.tensor = st_entry_tensor(entry, value),
+                          .number = st_value_number(&entry->log, value)};
     /* After a fault, nothing can be read any more. */
     if (session->careful && st_entry_row(entry)->kind == STEPTRACE_OPERATOR &&
         st_operand_may_be_indices(&entry->log, value, &item.tensor))
@@ -222,4 +233,13 @@ void steptrace_await_snapshot(void *stream)
     if (session->mode == STEPTRACE_RECORD && st_device_is_present() && !st_device_is_capturing(stream))
         st_device_await_copies(stream);
     errno = saved_errno;
+}
+
+void *steptrace_snapshot_stream(void)
+{
+    int saved_errno = errno;
+    void *stream =
+        session->mode == STEPTRACE_RECORD && !st_device_is_capturing(NULL) ? st_device_copy_stream() : NULL;
+    errno = saved_errno;
+    return stream;
 }

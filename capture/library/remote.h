@@ -13,6 +13,8 @@ const st_batch *st_remote_outstanding(const struct steptrace_entry *entry);
 /* Takes in what has arrived, and drops the values of what has not. */
 void st_remote_collect(struct steptrace_entry *entry);
 
+void st_remote_warn_of_waiting(const struct steptrace_entry *entry, const char *name);
+
 /* The rest wait for the device. */
 
 /* Points the tensor at a copy of its span on the host, which the caller frees. */

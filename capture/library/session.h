@@ -69,6 +69,7 @@ enum st_warning {
     ST_WARN_MEMORY,
     ST_WARN_BUDGET,
     ST_WARN_TORN,
+    ST_WARN_WAITING,
     ST_WARN_RING
 };
 void st_session_warn(enum st_warning warning, const char *format, ...) ST_PRINTF(2);

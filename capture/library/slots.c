@@ -27,17 +27,20 @@ bool st_link_open(st_link *link, const char *run, int64_t attempt, int64_t rank)
     return false;
 }
 
-bool st_slot_pin(st_slot *slot)
-{
-    slot->pinned = slot->pinned || st_device_pin(slot->memory, slot->capacity);
-    return slot->pinned;
-}
-
 static void unpin(st_slot *slot)
 {
     if (slot->pinned)
         st_device_unpin(slot->memory);
     slot->pinned = false;
+}
+
+bool st_slot_pin(st_slot *slot)
+{
+    if (slot->pinned_in != st_device_context_id())
+        unpin(slot);
+    slot->pinned_in = st_device_context_id();
+    slot->pinned = slot->pinned || st_device_pin(slot->memory, slot->capacity);
+    return slot->pinned;
 }
 
 static void release(st_slot *slot)

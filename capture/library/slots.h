@@ -12,6 +12,7 @@ typedef struct {
     bool staging; /* with an entry; the device may be copying into it */
     bool busy;    /* with the recorder */
     bool pinned;
+    uint64_t pinned_in; /* the context */
 } st_slot;
 
 typedef struct {

@@ -1,5 +1,5 @@
 /* Adding a value to an entry: digesting it, and keeping its bytes. */
-#include "capture/library/entry.h"
+#include "capture/library/remote.h"
 
 #include <string.h>
 
@@ -125,6 +125,8 @@ void steptrace_add(struct steptrace_entry *entry, const char *name, const char *
 {
     if (!takes(entry, view))
         return;
+    if (view->flags & STEPTRACE_COPIED)
+        st_remote_warn_of_waiting(entry, name);
     struct steptrace_view placed = *view;
     if (view->flags & STEPTRACE_ON_DEVICE && view->storage)
         st_regions_learn(&placed, dtype, layout);

@@ -124,10 +124,11 @@ void st_watch_log(st_log *unseen)
     st_log_free(unseen);
 }
 
-/* Nothing may wait for the device inside NCCL. */
+/* Nothing may wait for the device inside NCCL, or during a capture. */
 static bool is_passed_over(struct steptrace_entry *entry)
 {
-    return watches.count == 0 || (entry->outer && st_entry_row(entry->outer)->kind == STEPTRACE_LIBRARY);
+    return watches.count == 0 || (entry->outer && st_entry_row(entry->outer)->kind == STEPTRACE_LIBRARY) ||
+           st_device_is_capturing(entry->stream);
 }
 
 /* Between events, it was the line that was running. Native code has no lines, so there it is the next mark.
@@ -151,9 +152,9 @@ void st_watch_before(struct steptrace_entry *entry)
     st_watch_log(&unseen);
 }
 
-void st_watch_between_lines(void)
+void st_watch_between_lines(void *stream)
 {
-    if (!closely)
+    if (!closely || st_device_is_capturing(stream))
         return;
     struct steptrace_site site = st_pulse_site();
     st_log unseen = {0};

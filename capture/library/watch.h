@@ -11,7 +11,7 @@ bool st_watch_load(st_error *error);
 bool st_watch_is_close(void);
 
 void st_watch_before(struct steptrace_entry *entry);
-void st_watch_between_lines(void);
+void st_watch_between_lines(void *stream);
 
 /* What this finds belongs after the entry, so it is left in `unseen` for st_watch_log, which frees it. */
 void st_watch_after(struct steptrace_entry *entry, st_log *unseen);

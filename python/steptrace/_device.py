@@ -1,8 +1,28 @@
 """Which tensors the library can digest where they are, and on which stream."""
 
+from collections.abc import Iterable
+
 import torch
 
 from . import _native
+
+home: int | None = None  # the device that the model is on, which need not be the current one
+
+
+def settle(parameters: Iterable[torch.Tensor]) -> None:
+    global home
+    if home is None:
+        home = next((each.get_device() for each in parameters if each.is_cuda), None)
+
+
+def lend_to_snapshot(tensors: Iterable[object]) -> None:
+    """Their memory must not be reused or unmapped while the snapshot's copy is still reading it."""
+    handle = _native.snapshot_stream() if torch.cuda.is_initialized() else None
+    if handle:
+        side = torch.cuda.ExternalStream(handle)
+        for each in tensors:
+            if isinstance(each, torch.Tensor) and each.is_cuda and each.device == side.device:
+                each.record_stream(side)
 
 
 def stream() -> int:

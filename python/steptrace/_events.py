@@ -1,8 +1,6 @@
 """Logs every operator with digests of what it read and wrote, through a dispatch mode."""
 
 import contextlib
-import ctypes
-import sys
 from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
 from typing import Any
@@ -10,18 +8,16 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import _memory, _native, _operators, _randomness, _sites
-from ._entry import Entry, site_struct
+from . import _memory, _native, _operators, _randomness
+from ._entry import Entry
 from ._guard import guarded
 from ._host import HostWatch
 from ._native import Kind, Phase, Role
 from ._operators import Argument, Operator
+from ._places import Places
 from ._points import Points
-from ._sites import Site
 
 Bound = list[tuple[Argument, Any]]
-_ENGINE = torch.autograd.graph._engine_run_backward.__code__
-_next_node_number = torch._C._autograd._get_sequence_nr
 
 
 class _Pending:
@@ -43,14 +39,9 @@ class Events(TorchDispatchMode):
         self.muted = False
         self.host: HostWatch | None = None
         self._points = points
-        self._phase = phase
-        self._module_call = module_call
+        self.places = Places(points, phase, module_call)
         self._replaying = replaying
         self._scratch: set[int] = set()
-        self._forward_sites: dict[int, Site] = {}
-        self._last_node = _next_node_number() - 1
-        self._located: object = None  # keeps the strings alive that the library was last given
-        self.locator = _native.Locator(self._locate)
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -75,7 +66,7 @@ class Events(TorchDispatchMode):
         if operator is None:
             return func(*args, **kwargs)
         if operator.is_view:
-            self._note_view()
+            self.places.note_view()
         bound = [] if operator.is_view else operator.bind(args, kwargs)
         pending = None if operator.is_view else self._before(operator, bound)
         try:
@@ -106,54 +97,11 @@ class Events(TorchDispatchMode):
             self._after(pending, operator, bound, None)
         return result
 
-    def _place(self) -> tuple[Phase, int]:
-        phase = Phase.BACKWARD if torch._C._current_graph_task_id() != -1 else self._phase()
-        return phase, max(0, self._points.micro_batch - (phase is Phase.UPDATE))
-
-    @guarded
-    def _locate(self, wanted: Any) -> None:
-        """Places a launch that is outside any operator."""
-        found = self._located = site_struct(self._site(), *self._place())
-        for field in ("phase", "micro_batch", "line", "module", "file", "code"):
-            size = getattr(_native.SiteStruct, field)
-            ctypes.memmove(
-                ctypes.addressof(wanted.contents) + size.offset,
-                ctypes.addressof(found) + size.offset,
-                size.size,
-            )
-
     def on_line(self, frame: FrameType | None, report: bool) -> None:
         if self.host is not None:
             self.host.on_line(frame)
         if report:
-            _native.line(site_struct(_sites.site_of(frame), *self._place()))
-
-    def _site(self) -> Site:
-        """A backward operator gets its forward line, unless the user's own backward code runs it."""
-        node = torch._C._current_autograd_node()
-        user: FrameType | None = None
-        module = None
-        for frame in _sites.stack(sys._getframe(2)):
-            code = frame.f_code
-            if code is self._module_call and module is None:
-                module = self._points.roots.module_name(frame.f_locals["module"])
-            elif user is None and _sites.is_user_file(code.co_filename):
-                user = frame
-            if code is _ENGINE or (user is not None and module is not None):
-                break
-        site = self._forward_sites.get(node._sequence_nr()) if node is not None and user is None else None
-        site = site or _sites.site_of(user or sys._getframe())._replace(module=module or "")
-        newest = _next_node_number() - 1
-        if node is None or torch.is_grad_enabled() or user is not None:
-            for number in range(max(self._last_node + 1, newest - 16), newest + 1):
-                self._forward_sites[number] = site
-        self._last_node = newest
-        return site
-
-    @guarded
-    def _note_view(self) -> None:
-        if _next_node_number() - 1 != self._last_node:
-            self._site()
+            self.places.report_line(frame)
 
     def _add(self, entry: Entry, label: bytes, role: Role, value: Any, flags: int = 0) -> None:
         for item, tensor in _operators.tensors_in(value):
@@ -165,7 +113,9 @@ class Events(TorchDispatchMode):
     def _before(self, operator: Operator, bound: Bound, kind: Kind = Kind.OPERATOR) -> _Pending:
         if self.host is not None:
             self.host.check()
-        entry = Entry(kind, operator.name, self._site(), *self._place(), _operators.scalars_of(bound))
+        entry = Entry(
+            kind, operator.name, self.places.site(), *self.places.moment(), _operators.scalars_of(bound)
+        )
         for argument, value in bound:
             if argument.is_read:
                 self._add(entry, argument.label, Role.READ, value, _native.IN_PLACE * argument.is_written)
@@ -184,7 +134,7 @@ class Events(TorchDispatchMode):
                 self._add(entry, argument.label, Role.WRITE, value)
         results = result if isinstance(result, tuple) else (result,)
         for index, value in enumerate(results):
-            if index == operator.scratch_result and isinstance(value, torch.Tensor):
+            if index in operator.scratch_results and isinstance(value, torch.Tensor):
                 self._scratch.add(_memory.storages.number(value.untyped_storage()))
             elif id(value) not in written:
                 self._add(entry, b"result %d" % index if len(results) > 1 else b"result", Role.WRITE, value)

@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 
 import torch
 
-from . import _native
+from . import _device, _native
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,11 +34,16 @@ def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
     def run(*args: P.args, **kwargs: P.kwargs) -> R | None:
         try:
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-                return function(*args, **kwargs)
+                if _device.home is None:
+                    return function(*args, **kwargs)
+                with torch.cuda.device(_device.home):
+                    return function(*args, **kwargs)
         except Exception as error:
             codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
             if not _signal_handlers().isdisjoint(codes):
                 raise  # the job's own, such as a timeout, which happened to interrupt us
+            if "CUDA error" in str(error) and _native.mode() == _native.REPLAY:
+                return None  # the fault is in the log, and the job is about to meet it too
             _native.stop(_native.encode(f"{error!r} in the adapter's {codes[-1].co_name}"))
             return None
 

@@ -35,7 +35,18 @@ _COMPUTE_NOTHING = {
 }
 _UPDATE_STATISTICS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
 # Results that are workspace or have padding, and so differ between equal runs.
-_SCRATCH_RESULTS = {"mkldnn_rnn_layer": 3, "_ctc_loss": 1, "_cudnn_rnn": 3, "cudnn_batch_norm": 3}
+_SCRATCH_RESULTS = {
+    "mkldnn_rnn_layer": (3,),
+    "_ctc_loss": (1,),
+    "_cudnn_rnn": (3,),
+    "cudnn_batch_norm": (3,),
+    "_flash_attention_forward": (2, 3, 4),
+    "_scaled_dot_product_flash_attention": (6, 7, 8),
+    "_efficient_attention_forward": (1, 2, 3),
+    "_scaled_dot_product_efficient_attention": (1, 2, 3),
+    "_cudnn_attention_forward": (6, 7, 8),
+    "_scaled_dot_product_cudnn_attention": (6, 7, 8),
+}
 _MOST_OPERANDS = 64
 
 
@@ -52,7 +63,7 @@ class Operator(NamedTuple):
     is_view: bool
     allocates: bool
     is_random: bool
-    scratch_result: int
+    scratch_results: tuple[int, ...] = ()
     is_opaque: bool = False  # it runs operators that are not seen
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[Argument, Any]]:
@@ -77,7 +88,7 @@ def describe(function: Any) -> Operator | None:
         arguments = tuple(
             Argument(f"{index}", b"argument %d" % index, True, False) for index in range(_MOST_OPERANDS)
         )
-        return Operator(f"higher_order.{function.name()}", arguments, False, False, False, -1, is_opaque=True)
+        return Operator(f"higher_order.{function.name()}", arguments, False, False, False, is_opaque=True)
     schema = getattr(function, "_schema", None)
     if schema is None or function.namespace in ("profiler", "prim"):
         return None
@@ -89,7 +100,7 @@ def describe(function: Any) -> Operator | None:
         is_view or name in _COMPUTE_NOTHING,
         name in _ALLOCATE,
         torch.Tag.nondeterministic_seeded in function.tags,
-        _SCRATCH_RESULTS.get(name, -1),
+        _SCRATCH_RESULTS.get(name, ()),
     )
 
 
@@ -106,7 +117,7 @@ def describe_kernel(name: str, parameters: tuple[str, ...], count: int) -> Opera
         )
         for each in names
     )
-    return Operator(name, arguments, False, False, False, -1)
+    return Operator(name, arguments, False, False, False)
 
 
 def tensors_in(value: Any) -> Iterator[tuple[int, torch.Tensor]]:

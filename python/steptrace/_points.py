@@ -4,7 +4,9 @@ import sys
 from types import FrameType
 from typing import Any
 
-from . import _native, _sites
+import torch
+
+from . import _device, _memory, _native, _sites
 from ._entry import Entry, Value
 from ._holder import Holder, batch_holder
 from ._loops import Loop
@@ -81,9 +83,11 @@ class Points:
         if recorded is not None:
             state.restore(recorded)
             self.randomness.restore(recorded)
-        entry.add(
-            state.observe() + state.observe_gradients() + self.randomness.observe() + variables
-        ).commit()
+        values = state.observe()
+        entry.add(values + state.observe_gradients() + self.randomness.observe() + variables).commit()
+        if not self._replaying:
+            tensors = (each.content for each in values if isinstance(each.content, torch.Tensor))
+            _device.lend_to_snapshot(map(_memory.local_part, tensors))
 
     def top(self, frame: FrameType, loop: Loop, is_boundary: bool) -> None:
         recorded = self._expect(Kind.TOP, loop.name)

@@ -95,7 +95,7 @@ class Rank:
             _memory.storages.active = True
             self.events = Events(self.points, self._phase, self._module_call, self.replaying)
             self.events.install()
-            _native.use_locator(self.events.locator)
+            _native.use_locator(self.events.places.locator)
             if wishes & _native.WANT_HOST_EVENTS:
                 self.events.host = HostWatch(self.points)
             if wishes & (_native.WANT_HOST_EVENTS | _native.WANT_LINES):
@@ -199,6 +199,7 @@ class Rank:
         trains = name is not None and torch.is_grad_enabled() and next(module.parameters(), None) is not None
         if name is None or not trains or not self.attach():
             return None
+        _device.settle([next(module.parameters())])
         arguments = {str(index): each for index, each in enumerate(args)} | kwargs
         self._call(name, arguments)
         return [arguments[str(index)] for index in range(len(args))], {key: arguments[key] for key in kwargs}
@@ -231,6 +232,8 @@ class Rank:
     @guarded
     def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         self.points.roots.optimizers.add(optimizer)
+        for group in optimizer.param_groups:
+            _device.settle(group["params"][:1])
         self.attach()
 
     @guarded

@@ -11,7 +11,8 @@ from . import _memory, _native
 from ._entry import Value
 from ._native import Kind, Role
 
-_ALIGNMENT = 64  # bytes: vectorised kernels may round differently at another alignment
+# In bytes. At another alignment, kernels may be chosen or vectorised differently, and so round differently.
+_HOST_ALIGNMENT, _DEVICE_ALIGNMENT = 64, 512
 
 
 class Stored(NamedTuple):
@@ -99,7 +100,8 @@ class Recorded:
         strides = stored.strides
         if _memory.extent(stored.shape, strides) > 16 * math.prod(stored.shape) + (1 << 20):
             strides = _dense_strides(stored)
-        offset = stored.offset % max(1, _ALIGNMENT // dtype.itemsize)
+        alignment = _HOST_ALIGNMENT if torch.device(device).type == "cpu" else _DEVICE_ALIGNMENT
+        offset = stored.offset % max(1, alignment // dtype.itemsize)
         space = torch.empty(offset + _memory.extent(stored.shape, strides), dtype=dtype, device=device)
         tensor = space.as_strided(stored.shape, strides, offset).detach()
         return tensor if self.overwrite(name, tensor) else None

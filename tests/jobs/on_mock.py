@@ -100,6 +100,8 @@ while step.value < 8:
         call_libraries()
     if "trap" in wishes and step.value == 5:
         launch("mock_trap", stream=stream)
+    if "crash" in wishes and step.value == 5:
+        ctypes.string_at(8)
     mark(3)
     if "unchecked" not in wishes or step.value < 5:
         cuda.cuStreamSynchronize(stream)

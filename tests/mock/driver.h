@@ -5,6 +5,7 @@
  *
  *   CUDA_LAUNCH_BLOCKING=1  runs each launch at once
  *   MOCK_CUDA_DEPTH=N       runs a stream's oldest work while it holds more than N kernels
+ *   MOCK_CUDA_ELSEWHERE=1   says that all memory is another device's
  *   MOCK_CUDA_REPORT=FILE   appends "block CALL" for each call that waits for the device, and
  *                           "dtoh BYTES stream N" for each copy to the host. The legacy stream is 0,
  *                           and the others count from 1 as they are created. */

@@ -104,6 +104,7 @@ static const struct {
 
     PLAIN(cuMemAlloc), PLAIN(cuMemFree), STREAMED(cuMemAllocAsync), STREAMED(cuMemFreeAsync),
     PLAIN(cuMemGetAddressRange), PLAIN(cuMemHostAlloc), PLAIN(cuMemFreeHost), PLAIN(cuMemHostRegister),
+    PLAIN(cuPointerGetAttribute),
     PLAIN(cuMemHostUnregister), PLAIN(cuMemHostGetDevicePointer), PLAIN(cuTensorMapEncodeTiled),
 
     PLAIN(cuMemcpy), PLAIN(cuMemcpyHtoD), PLAIN(cuMemcpyDtoH), PLAIN(cuMemcpyDtoD), STREAMED(cuMemcpyAsync),

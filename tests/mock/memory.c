@@ -150,6 +150,15 @@ CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr addre
     return CUDA_SUCCESS;
 }
 
+CUresult cuPointerGetAttribute(void *answer, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    ENTER(NEEDS_CONTEXT);
+    if (!address || attribute != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+        return CUDA_ERROR_INVALID_VALUE;
+    *(int *)answer = getenv("MOCK_CUDA_ELSEWHERE") != NULL;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemHostAlloc(void **base, size_t size, unsigned flags)
 {
     (void)flags;
