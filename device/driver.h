@@ -5,25 +5,23 @@
 #include <cuda.h>
 #include <stdbool.h>
 
+// clang-format off
 /* cuda.h maps these names to their present versions, here and wherever they are used. */
 #define ST_REQUIRED_CALLS(X) \
-    X(cuInit) \
-    X(cuDriverGetVersion) \
-    X(cuDeviceGet) \
-    X(cuDeviceGetCount) \
-    X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
-        X(cuCtxSynchronize) X(cuCtxGetDevice) X(cuPointerGetAttribute) X(cuGetErrorName) X(cuGetErrorString) \
-            X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) \
-                X(cuMemGetAddressRange) X(cuMemHostRegister) X(cuMemHostUnregister) \
-                    X(cuMemHostGetDevicePointer) X(cuMemcpyHtoD) X(cuMemcpyDtoH) X(cuMemcpyDtoHAsync) \
-                        X(cuMemsetD8Async) X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamQuery) \
-                            X(cuStreamWaitEvent) X(cuStreamWriteValue32) X(cuStreamIsCapturing) \
-                                X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) X(cuEventRecord)
+    X(cuInit) X(cuDriverGetVersion) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) \
+    X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
+    X(cuCtxSynchronize) X(cuCtxGetDevice) X(cuPointerGetAttribute) X(cuGetErrorName) X(cuGetErrorString) \
+    X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) \
+    X(cuMemGetAddressRange) X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemHostGetDevicePointer) \
+    X(cuMemcpyHtoD) X(cuMemcpyDtoH) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async) X(cuStreamCreate) \
+    X(cuStreamSynchronize) X(cuStreamQuery) X(cuStreamWaitEvent) X(cuStreamWriteValue32) \
+    X(cuStreamIsCapturing) X(cuThreadExchangeStreamCaptureMode) X(cuEventCreate) X(cuEventRecord)
 
 /* NULL in drivers before 12.4. */
 #define ST_OPTIONAL_CALLS(X) \
-    X(cuCtxGetId) \
-    X(cuFuncLoad) X(cuFuncGetName) X(cuKernelGetName) X(cuFuncGetParamInfo) X(cuKernelGetParamInfo)
+    X(cuCtxGetId) X(cuFuncLoad) X(cuFuncGetName) X(cuKernelGetName) X(cuFuncGetParamInfo) \
+    X(cuKernelGetParamInfo)
+// clang-format on
 
 #define ST_DECLARE_CALL(name) __typeof__(name) *(name);
 typedef struct {

@@ -57,7 +57,7 @@ def test_every_way_to_launch_is_seen(tmp_path):
     assert operands(copy) == [("read", "first", [16]), ("write", "second", [16])]
     assert operands(memset) == [("write", "second", [8])]
     assert [each for each in events if not each["observed"]] == [blind, graph]
-    assert any(note.startswith("Not observed") and "4 events" in note for note in notes)
+    assert any(note.startswith("Not observed") and "of 2 events" in note for note in notes)
 
 
 def test_library_calls_hold_their_kernels(tmp_path):
