@@ -60,6 +60,11 @@ def test_every_way_to_launch_is_seen(tmp_path):
     assert any(note.startswith("Not observed") and "of 2 events" in note for note in notes)
 
 
+def test_a_tma_descriptor_leads_to_its_buffer(tmp_path):
+    (kernel,), _ = events_of(tmp_path, "tiled")
+    assert operands(kernel) == [("read", "first", [16])]
+
+
 def test_library_calls_hold_their_kernels(tmp_path):
     events, _ = events_of(tmp_path, "libraries")
     calls = [each for each in events if each["parent"] is None]

@@ -54,6 +54,14 @@ def launch_in_every_way():
     cuda.cuGraphLaunch(made(cuda.cuGraphInstantiateWithFlags, graph, c_uint64(0)), stream)
 
 
+def launch_with_a_tensor_map():
+    space = ctypes.create_string_buffer(256)
+    descriptor = (ctypes.c_char * 128).from_buffer(space, -ctypes.addressof(space) % 128)
+    shape, box, steps = (c_uint64 * 1)(SMALL), (c_uint32 * 1)(SMALL), (c_uint32 * 1)(1)
+    assert cuda.cuTensorMapEncodeTiled(descriptor, 7, 1, first, shape, shape, box, steps, 0, 0, 0, 0) == 0
+    launch("mock_tiled", descriptor, stream=stream)
+
+
 def call_libraries():
     blas, nccl = ctypes.CDLL("libcublas.so.13"), ctypes.CDLL("libnccl.so.2")
     handle = made(blas.cublasCreate_v2)
@@ -96,6 +104,8 @@ while step.value < 8:
     launch("mock_scale", loss, weights, 2.0, 1, stream=stream)
     if "launches" in wishes:
         launch_in_every_way()
+    if "tiled" in wishes:
+        launch_with_a_tensor_map()
     if "libraries" in wishes:
         call_libraries()
     if "trap" in wishes and step.value == 5:

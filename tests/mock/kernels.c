@@ -2,6 +2,7 @@
  *
  *   mock_fill(float *out, float value, int count)
  *   mock_scale(float *out, const float *in, float factor, int count)
+ *   mock_tiled(CUtensorMap map)   does nothing
  *   mock_trap(void)     CUDA_ERROR_ILLEGAL_ADDRESS
  *   mock_assert(void)   CUDA_ERROR_ASSERT
  *   mock_spin(void)     never ends
@@ -175,6 +176,11 @@ static void run_spin(const void *arguments, const mock_geometry *geometry)
         pause();
 }
 
+static void run_nothing(const void *arguments, const mock_geometry *geometry)
+{
+    (void)arguments, (void)geometry;
+}
+
 #define EXAMPLE_ROW(symbol, name) \
     {symbol, run_##name, {{0, sizeof(name##_args)}, {offsetof(name##_packed, threads), sizeof(int)}}},
 #define C_ROW(name, pointers) EXAMPLE_ROW(#name, name)
@@ -186,6 +192,7 @@ const mock_kernel mock_kernels[] = {
     {ST_DIGEST_MANY_KERNEL, run_digest_many, {{0, sizeof(st_digest_many)}}},
     {"mock_fill", run_fill, {{0, 8}, {8, 4}, {12, 4}}},
     {"mock_scale", run_scale, {{0, 8}, {8, 8}, {16, 4}, {20, 4}}},
+    {"mock_tiled", run_nothing, {{0, sizeof(CUtensorMap)}}},
     {.name = "mock_trap", .run = run_trap},
     {.name = "mock_assert", .run = run_assert},
     {.name = "mock_spin", .run = run_spin},
