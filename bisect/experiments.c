@@ -1,16 +1,18 @@
 #include "bisect/experiments.h"
 
 #include "base/text.h"
+#include "base/value.h"
 #include "bisect/fresh.h"
 #include "bisect/race.h"
 #include "bisect/stopped.h"
 #include "bisect/unseen.h"
 #include "replay/ending.h"
+#include "store/cursor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* More than this is first checked only where it is read, and then the one buffer that changed at every line.
+/* More than this is first checked only where it is read, and then what changed at every line.
  */
 static const uint64_t most_watched_closely = 1 << 20;
 
@@ -20,12 +22,29 @@ static const int64_t most_steps = 64;
 
 typedef struct {
     const st_window *window;
+    const st_flow *flow; /* of its replay */
     st_verdict *verdict;
     st_error *error;
     int64_t first; /* the step from which the next replay is hashed */
     st_finding finding;
     bool found;
 } bench;
+
+/* What the first replay computed as recorded, or took from fresh memory, does not come from outside. */
+static bool keeps_own(const void *context, const st_entry *recorded, uint16_t role, const char *name)
+{
+    const st_flow *flow = context;
+    const st_entry *point = st_find_point(flow->log, recorded->step, recorded->ordinal);
+    const st_value *value = st_value_find(flow->log, point, role, name);
+    if (value)
+        ST_EACH_WRITE (write, flow, value)
+            if (st_flow_owner(flow, write)->flags & STEPTRACE_UNWRITTEN &&
+                st_flow_owner(flow, write)->kind == STEPTRACE_OPERATOR)
+                return true;
+    return value && st_flow_next_write(flow, value, NULL) &&
+           st_find_entry(flow->log, point->step, STEPTRACE_OPERATOR) &&
+           !st_value_find(flow->log, point, STEPTRACE_RESYNCED, name);
+}
 
 static bool rerun(bench *self, st_replay *replay, st_request changes, const char *purpose)
 {
@@ -37,6 +56,9 @@ static bool rerun(bench *self, st_replay *replay, st_request changes, const char
     request.fill = changes.fill;
     request.watches = changes.watches;
     request.closely = changes.closely;
+    request.undo = changes.undo;
+    request.keeps_own = changes.undo || changes.fill ? keeps_own : NULL;
+    request.context = self->flow;
     st_say("replaying %s", purpose);
     self->verdict->trials++;
     return st_replay_run(replay, self->window->trace, &request, self->error);
@@ -102,46 +124,42 @@ static bool try_fills(bench *self)
     return ran;
 }
 
-static bool locate_change(bench *self, const st_flow *flow, const st_log *watches, st_unseen unseen)
+/* A change is accused only if the trouble goes away without it. */
+static bool undo_changes(bench *self, const st_flow *flow, const st_entry *root, const st_log *candidates)
 {
-    st_log one = {0};
-    st_log_copy_entry(&one, watches, unseen.from);
-    st_log_copy_entry(&one, watches, unseen.from + 1);
-    st_replay close;
-    bool ran = rerun(self, &close, (st_request){.watches = &one, .closely = true},
-                     "with that memory checked at every line");
-    const st_entry *change = ran ? st_unseen_worst(&close.log) : NULL;
-    if ((self->found = change != NULL))
-        self->finding =
-            st_describe_unseen(flow, &one, &close.log, (st_unseen){change, one.entries.items, true});
-    st_replay_free(&close);
-    st_log_free(&one);
+    st_replay undone;
+    bool ran = rerun(self, &undone, (st_request){.watches = candidates, .closely = true, .undo = true},
+                     "with such a write found at its line and undone");
+    const st_entry *change = ran ? st_unseen_worst(candidates, &undone.log) : NULL;
+    if ((self->found = change && st_unseen_was_needed(flow->log, root, &undone.log)))
+        self->finding = st_describe_unseen(flow, candidates, &undone.log, change);
+    else if (change)
+        st_verdict_note(self->verdict,
+                        st_format("In step %" PRId64
+                                  ", %s:%d writes memory without an operator. Undoing that did not help.",
+                                  change->step, st_log_text(&undone.log, change->file), change->line));
+    st_replay_free(&undone);
     return ran;
 }
 
-/* Sets `is_unsure`, and finds nothing, if the memory changed between two steps and only one such stretch was
- * replayed: it may do so in all of them. */
-static bool try_watches(bench *self, const st_flow *flow, const bool *slice, bool *is_unsure)
+static bool try_watches(bench *self, const st_flow *flow, const st_entry *root, const bool *slice)
 {
     st_log watches = {0};
+    st_log candidates = {0};
     st_replay watched = {0};
     bool closely = st_unseen_suspects(flow, slice, &watches) <= most_watched_closely;
     bool ran = !watches.entries.count ||
                rerun(self, &watched, (st_request){.watches = &watches, .closely = closely},
                      "to see whether anything but operators and kernels writes their inputs");
-    st_unseen unseen = ran ? st_unseen_judge(flow, slice, &watches, &watched.log) : (st_unseen){0};
-    *is_unsure = unseen.is_cause && unseen.from->step < unseen.from[1].step && self->first > 0 &&
-                 self->first == self->window->request.first;
-    if (unseen.is_cause && !*is_unsure && !closely)
-        ran = locate_change(self, flow, &watches, unseen);
-    else if ((self->found = unseen.is_cause && !*is_unsure))
-        self->finding = st_describe_unseen(flow, &watches, &watched.log, unseen);
-    else if (unseen.change && !*is_unsure)
+    const st_entry *reader = st_unseen_candidates(flow, slice, &watches, &watched.log, &candidates);
+    if (ran && candidates.entries.count)
+        ran = undo_changes(self, flow, root, &candidates);
+    else if (reader)
         st_verdict_note(self->verdict,
-                        st_format("Not observed: the NumPy or native code that, as a matter of routine, "
-                                  "writes what %s:%d reads.",
-                                  st_log_text(&watches, unseen.from[1].file), unseen.from[1].line));
+                        st_format("Not observed: the NumPy or native code that supplies what %s:%d reads.",
+                                  st_log_text(&watches, reader->file), reader->line));
     st_replay_free(&watched);
+    st_log_free(&candidates);
     st_log_free(&watches);
     return ran;
 }
@@ -165,7 +183,7 @@ static bool watch_from(bench *self, int64_t first, const st_entry *root)
         st_flow flow;
         st_flow_init(&flow, &longer.log);
         bool *slice = st_flow_slice(&flow, same);
-        ran = try_watches(self, &flow, slice, &(bool){false});
+        ran = try_watches(self, &flow, same, slice);
         free(slice);
         st_flow_free(&flow);
     }
@@ -177,10 +195,9 @@ static bool watch_from(bench *self, int64_t first, const st_entry *root)
 static bool try_unseen(bench *self, const st_flow *flow, const st_history *history, const st_entry *root,
                        const bool *slice)
 {
-    bool is_unsure = false;
-    if (self->found || !try_watches(self, flow, slice, &is_unsure) || self->found)
+    if (self->found || !try_watches(self, flow, root, slice) || self->found)
         return self->found;
-    int64_t since = is_unsure ? self->first - 1 : history ? st_unseen_dormant_since(flow, history, root) : -1;
+    int64_t since = history ? st_unseen_dormant_since(flow, history, root) : -1;
     return since < 0 || since >= self->first || watch_from(self, since, root);
 }
 
@@ -193,15 +210,16 @@ static bool conclude(bench *self, size_t position, bool ran, bool *found)
 
 bool st_explain_unfaithful(const st_window *window, st_verdict *verdict, bool *found, st_error *error)
 {
-    bench self = {window, verdict, error, window->request.first, .found = false};
     *found = false;
     if (window->replay.comparison.broken && window->replay.comparison.step < window->request.last)
         return true; /* it was another step altogether that ran */
     st_flow flow;
     st_flow_init(&flow, &window->replay.log);
+    bench self = {window, &flow, verdict, error, window->request.first, .found = false};
     try_error(&self, &flow, NULL);
+    bool ran = try_race(&self) && try_fills(&self);
     st_flow_free(&flow);
-    return conclude(&self, 0, try_race(&self) && try_fills(&self), found);
+    return conclude(&self, 0, ran, found);
 }
 
 static bool reads_fresh_memory(const st_flow *flow, const bool *slice)
@@ -215,7 +233,7 @@ static bool reads_fresh_memory(const st_flow *flow, const bool *slice)
 bool st_look_behind(const st_window *window, const st_flow *flow, const st_history *history,
                     const st_entry *root, st_verdict *verdict, size_t position, bool *found, st_error *error)
 {
-    bench self = {window, verdict, error, window->request.first, .found = false};
+    bench self = {window, flow, verdict, error, window->request.first, .found = false};
     bool *slice = st_flow_slice(flow, root);
     try_error(&self, flow, slice);
     bool ran = try_unseen(&self, flow, history, root, slice) &&

@@ -104,10 +104,23 @@ static void note_sightings(st_map *sightings, const st_flow *flow, const st_entr
             st_need(st_map_set(sightings, value->storage, st_flow_index(flow, value)));
 }
 
+/* The steps that a replay only rolls through have no events, so what it saw before them says nothing. */
+static const st_entry *first_observed(const st_log *log)
+{
+    const st_entry *first = log->entries.items;
+    ST_EACH_ENTRY (entry, log) {
+        if (st_entry_is_work(entry))
+            break;
+        first = entry->kind == STEPTRACE_UPDATE || entry->kind == STEPTRACE_SNAPSHOT ? entry : first;
+    }
+    return first;
+}
+
 uint64_t st_unseen_suspects(const st_flow *flow, const bool *slice, st_log *watches)
 {
     const st_log *log = flow->log;
     st_map suspected = {0};
+    const st_entry *first = first_observed(log);
     uint64_t bytes = 0;
     for (int is_adding = 0; is_adding < 2; is_adding++) {
         st_map sightings = {0};
@@ -124,7 +137,8 @@ uint64_t st_unseen_suspects(const st_flow *flow, const bool *slice, st_log *watc
                 st_tensor tensor = st_value_tensor(log, value);
                 bytes += st_tensor_count(&tensor) * tensor.item_size;
             }
-            note_sightings(&sightings, flow, entry);
+            if (entry >= first)
+                note_sightings(&sightings, flow, entry);
         }
         st_map_free(&sightings);
     }
@@ -153,13 +167,24 @@ static uint64_t watch_signature(const st_log *watches, const st_entry *from)
     return signature_of(watches, from + 1, &watches->values.items[from[1].first_value]);
 }
 
+static bool is_read_in_another_step(const st_log *log, const st_log *watches, const st_entry *from)
+{
+    ST_EACH_ENTRY (entry, log)
+        ST_EACH_VALUE (value, log, entry)
+            if (entry->step != from[1].step && entry->line == from[1].line &&
+                signature_of(log, entry, value) == watch_signature(watches, from))
+                return true;
+    return false;
+}
+
 /* A buffer that was only made for it, or that changes in every step, is how native code returns its results.
  */
-static bool is_routine(const st_log *watches, const st_log *watched, const st_entry *own)
+static bool is_routine(const st_log *log, const st_log *watches, const st_log *watched, const st_entry *own)
 {
     const st_entry *from = watch_of(watches, own);
     if (from->flags & STEPTRACE_UNWRITTEN ||
-        fnmatch("aten.?(new_)zeros?(_like)", st_log_text(watches, from->name), FNM_EXTMATCH) == 0)
+        (fnmatch("aten.?(new_)zeros?(_like)", st_log_text(watches, from->name), FNM_EXTMATCH) == 0 &&
+         !is_read_in_another_step(log, watches, from)))
         return true;
     ST_EACH_ENTRY (change, watched) {
         const st_entry *other = watch_of(watches, change);
@@ -177,28 +202,61 @@ static bool spoils(const st_log *watched, const st_entry *change)
     return after->nans > before->nans || after->positive_infinities > before->positive_infinities;
 }
 
-st_unseen st_unseen_judge(const st_flow *flow, const bool *slice, const st_log *watches,
-                          const st_log *watched)
+const st_entry *st_unseen_candidates(const st_flow *flow, const bool *slice, const st_log *watches,
+                                     const st_log *watched, st_log *candidates)
 {
-    st_unseen best = {0};
+    const st_entry *routine = NULL;
+    st_map added = {0};
     ST_EACH_ENTRY (change, watched) {
         const st_entry *from = watch_of(watches, change);
         const st_entry *reader = from ? st_find_same_entry(flow->log, from + 1) : NULL;
-        if (!reader || !slice[st_log_index(flow->log, reader)])
+        if (!reader || !slice[st_log_index(flow->log, reader)] ||
+            st_map_get(&added, change->reserved) != ST_NONE)
             continue;
-        if (spoils(watched, change) || !is_routine(watches, watched, change))
-            return (st_unseen){change, from, true};
-        best = (st_unseen){change, from, false};
+        if (!spoils(watched, change) && is_routine(flow->log, watches, watched, change)) {
+            routine = from + 1;
+            continue;
+        }
+        st_need(st_map_set(&added, change->reserved, 0));
+        st_log_copy_entry(candidates, watches, from);
+        st_log_copy_entry(candidates, watches, from + 1);
     }
-    return best;
+    st_map_free(&added);
+    return routine;
 }
 
-const st_entry *st_unseen_worst(const st_log *watched)
+static bool has_trouble(const st_log *log, const st_entry *entry)
 {
-    ST_EACH_ENTRY (change, watched)
-        if (change->kind == STEPTRACE_UNSEEN && change->value_count == 2 && spoils(watched, change))
+    ST_EACH_VALUE (value, log, entry)
+        if (value->summary.nans || (value->role != STEPTRACE_READ && st_non_finite(&value->summary)))
+            return true;
+    return entry->flags & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED);
+}
+
+bool st_unseen_was_needed(const st_log *log, const st_entry *root, const st_log *undone)
+{
+    const st_entry *twin = st_find_same_entry(undone, root);
+    if (!twin || has_trouble(log, root))
+        return twin ? !has_trouble(undone, twin)
+                    : st_find_entry(undone, root->step, STEPTRACE_UPDATE) != NULL;
+    for (size_t i = 0; i < root->value_count; i++) {
+        const st_value *value = &log->values.items[root->first_value + i];
+        const st_value *other = st_value_twin(undone, twin, log, value, i);
+        if (other && !st_value_same(log, value, undone, other))
+            return true;
+    }
+    return false;
+}
+
+const st_entry *st_unseen_worst(const st_log *watches, const st_log *watched)
+{
+    const st_entry *first = NULL;
+    ST_EACH_ENTRY (change, watched) {
+        if (watch_of(watches, change) && spoils(watched, change))
             return change;
-    return st_find_entry(watched, -1, STEPTRACE_UNSEEN);
+        first = !first && watch_of(watches, change) ? change : first;
+    }
+    return first;
 }
 
 static int64_t dormant_since(const st_flow *flow, const st_history *history, const st_value *read,
@@ -206,6 +264,10 @@ static int64_t dormant_since(const st_flow *flow, const st_history *history, con
 {
     const st_value *name = st_flow_name(flow, read, false);
     const st_tensor_history *past = name ? st_history_find(history, flow->log, name) : NULL;
+    const st_entry *seen = name ? st_flow_owner(flow, name) : NULL;
+    if (past && st_role_is_state_tensor(name->role) && seen->kind == STEPTRACE_SNAPSHOT &&
+        seen >= first_observed(flow->log) && !st_digest_equal(past->digest, name->summary.digest))
+        return seen->step - 1; /* between the last update and the loop's top */
     if (!past || !(name->role == STEPTRACE_BUFFER ||
                    (name->role == STEPTRACE_VARIABLE && name->flags & STEPTRACE_LONG_LIVED)))
         return -1;
@@ -240,28 +302,29 @@ static char *describe_place(const st_log *log, const st_entry *entry)
 }
 
 st_finding st_describe_unseen(const st_flow *flow, const st_log *watches, const st_log *watched,
-                              st_unseen unseen)
+                              const st_entry *change)
 {
-    const st_value *before = &watched->values.items[unseen.change->first_value];
+    const st_entry *from = watch_of(watches, change);
+    const st_value *before = &watched->values.items[change->first_value];
     const st_value *after = before + 1;
-    const st_value *read = &watches->values.items[unseen.from[1].first_value];
-    const st_entry *reader = st_find_same_entry(flow->log, unseen.from + 1);
+    const st_value *read = &watches->values.items[from[1].first_value];
+    const st_entry *reader = st_find_same_entry(flow->log, from + 1);
     const st_value *own = st_value_twin(flow->log, reader, watches, read, 0);
     const st_value *name = own ? st_flow_name(flow, own, false) : NULL;
     const char *tensor = name                              ? st_log_text(flow->log, name->name)
                          : read->flags & STEPTRACE_SCANNED ? st_log_text(watches, read->name)
                                                            : NULL;
     char *summary = st_format(
-        "%s %s, which %s", unseen.change->name ? "changed" : "code that is no operator changed",
-        tensor ? tensor : "memory", unseen.change->name ? "is not among its outputs" : "a later event reads");
+        "%s %s, which %s", change->name ? "changed" : "code that is no operator changed",
+        tensor ? tensor : "memory", change->name ? "is not among its outputs" : "a later event reads");
     /* The event that was running is logged just before the change. */
-    const st_entry *place = unseen.change;
-    while (unseen.change->name && place > watched->entries.items && place->kind == STEPTRACE_UNSEEN)
+    const st_entry *place = change;
+    while (change->name && place > watched->entries.items && place->kind == STEPTRACE_UNSEEN)
         place--;
     st_finding finding = st_finding_at("unseen_write", watched, place, summary);
     finding.tensor = tensor ? st_format("%s", tensor) : NULL;
-    char *first = describe_place(watches, unseen.from);
-    char *second = describe_place(watches, unseen.from + 1);
+    char *first = describe_place(watches, from);
+    char *second = describe_place(watches, from + 1);
     st_tensor view = st_value_tensor(watches, read);
     ST_ADD(finding.details,
            st_format("%s%s at element %" PRId64 " of its storage changed between %s and %s",
@@ -269,7 +332,8 @@ st_finding st_describe_unseen(const st_flow *flow, const st_log *watches, const 
                      read->offset, first, second));
     ST_ADD(finding.details,
            st_format("its norm went from %g to %g%s", before->summary.norm, after->summary.norm,
-                     spoils(watched, unseen.change) ? ", and it got numbers that are not finite" : ""));
+                     spoils(watched, change) ? ", and it got numbers that are not finite" : ""));
+    ST_ADD(finding.details, st_format("with that change undone, what follows does not happen"));
     free(first);
     free(second);
     return finding;

@@ -11,18 +11,17 @@
  * its like in the other steps. Returns the bytes to be watched. */
 uint64_t st_unseen_suspects(const st_flow *flow, const bool *slice, st_log *watches);
 
-typedef struct {
-    const st_entry *change; /* in the log of the replay with the watches; NULL for none */
-    const st_entry *from;   /* in the watches: it and the entry after it are the watch */
-    bool is_cause;          /* otherwise it is how the job gets results from native code */
-} st_unseen;
+/* Copies to `candidates` the watches of the slice that saw an unusual change. Returns the reader, in
+ * `watches`, of a change that is how the job gets results from native code, or NULL. */
+const st_entry *st_unseen_candidates(const st_flow *flow, const bool *slice, const st_log *watches,
+                                     const st_log *watched, st_log *candidates);
 
-/* The change that best explains the slice's trouble. */
-st_unseen st_unseen_judge(const st_flow *flow, const bool *slice, const st_log *watches,
-                          const st_log *watched);
+/* Whether `root`'s trouble, or without any its result, is gone from a replay in which the changes were
+ * undone. */
+bool st_unseen_was_needed(const st_log *log, const st_entry *root, const st_log *undone);
 
 /* The change that spoilt the memory if one did, or else the first, or NULL. */
-const st_entry *st_unseen_worst(const st_log *watched);
+const st_entry *st_unseen_worst(const st_log *watches, const st_log *watched);
 
 /* If `root` depends closely on a buffer that changed before the replayed steps and not in them, the step from
  * which a replay should show that change. Otherwise -1. */
@@ -32,6 +31,6 @@ int64_t st_unseen_dormant_since(const st_flow *flow, const st_history *history, 
 const st_entry *st_find_same_entry(const st_log *log, const st_entry *wanted);
 
 st_finding st_describe_unseen(const st_flow *flow, const st_log *watches, const st_log *watched,
-                              st_unseen unseen);
+                              const st_entry *change);
 
 #endif

@@ -39,6 +39,7 @@
  * whose only value is the memory to watch. An UNSEEN event has its watch's number in `reserved`. */
 #define ST_ENV_WATCHES "STEPTRACE_WATCHES"
 #define ST_ENV_WATCH_CLOSELY "STEPTRACE_WATCH_CLOSELY"
+#define ST_ENV_WATCH_UNDO "STEPTRACE_WATCH_UNDO" /* each change is taken back */
 /* A file that holds an st_pulse. It is there if the step may crash or hang. */
 #define ST_ENV_PULSE "STEPTRACE_PULSE"
 

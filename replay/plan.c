@@ -70,6 +70,16 @@ static void withhold(st_log *log, const char *list)
     }
 }
 
+static void leave_to_job(st_log *log, const st_request *request)
+{
+    ST_EACH_ENTRY (point, log)
+        ST_EACH_VALUE (value, log, point)
+            if (point->kind == STEPTRACE_CALL && !st_value_is_text(log, value) &&
+                (value->role == STEPTRACE_INPUT || value->role == STEPTRACE_VARIABLE) &&
+                request->keeps_own(request->context, point, value->role, st_log_text(log, value->name)))
+                log->values.items[value - log->values.items].flags |= STEPTRACE_WITHHELD;
+}
+
 static bool has_snapshot(const st_rank *rank, int64_t step)
 {
     for (size_t i = 0; i < rank->snapshots.count; i++)
@@ -190,7 +200,7 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
     /* Restoring again at the last step gives it its exact start even in a nondeterministic job. */
     if (made && is_shared(trace, plan->start))
         made = st_snapshot_read(&trace->store, rank, plan->start, &snapshots[count++], error);
-    if (made && request->last > plan->start && is_shared(trace, request->last))
+    if (made && request->last > plan->start && !request->undo && is_shared(trace, request->last))
         made = st_snapshot_read(&trace->store, rank, request->last, &snapshots[count++], error);
     if (made) {
         st_log_copy_entry(&own->points, &own->launch, origin);
@@ -208,6 +218,8 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
     st_log_free(&snapshots[1]);
     if (made && request->options.withhold)
         withhold(&own->points, request->options.withhold);
+    if (made && request->keeps_own)
+        leave_to_job(&own->points, request);
     /* The job checks the bytes too, but could not explain damage as well. */
     return made && st_blobs_check(&own->points, error) &&
            check_inputs_kept(&own->points, request->last, error);

@@ -29,7 +29,11 @@ typedef struct {
     bool once; /* one trial, which is either exact or diverged */
     st_fill fill;
     const st_log *watches; /* see ST_ENV_WATCHES */
-    bool closely;
+    bool closely, undo;
+    /* Whether the job is to keep its own value at a model call. A restore would hide the experiment's effect.
+     */
+    bool (*keeps_own)(const void *context, const st_entry *point, uint16_t role, const char *name);
+    const void *context;
 } st_request;
 
 #endif

@@ -102,6 +102,7 @@ static void instruct(const launch *self, const st_rank_plan *rank)
     if (request->fill != ST_FILL_AS_USUAL)
         st_job_set_number(ST_ENV_FILL, request->fill == ST_FILL_ONES ? UINT8_MAX : 0);
     st_job_set_number(ST_ENV_WATCH_CLOSELY, request->closely);
+    st_job_set_number(ST_ENV_WATCH_UNDO, request->undo);
     engine_path(text, self, "watches", rank);
     if (request->watches)
         setenv(ST_ENV_WATCHES, text, 1);

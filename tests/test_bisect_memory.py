@@ -14,7 +14,9 @@ from support import job, marked_line, record, report, slow, where
         slow("dormant", 0, "unseen_write", 5, None),
         ("rows deterministic", 0, "uninitialised_read", 9, "aten.empty"),
         slow("gradient deterministic", 0, "uninitialised_read", 9, "aten.empty_like"),
-        ("log decay", 0, "non_finite", 9, "aten.sqrt"),
+        slow("moment", 1, "unseen_write", 9, None),
+        slow("resize deterministic", 0, "uninitialised_read", 9, "aten.resize_"),
+        slow("preallocated deterministic", 0, "uninitialised_read", 9, "aten.empty"),
         ("segfault", 139, "fault", 9, None),
     ],
 )
@@ -23,6 +25,15 @@ def test_cause_is_found(tmp_path, faults, job_status, kind, step, op):
     verdict = report("bisect", tmp_path / "run", status=1)
     assert where(verdict["findings"][0]) == (kind, step, op, marked_line("memory.py", faults.split()[0]))
     assert verdict["replay"]["fidelity"] == "exact"
+
+
+def test_harmless_native_writes_are_not_accused(tmp_path):
+    """The replay also rolls through steps without events, in which the weights change unobserved."""
+    record(tmp_path / "run", job("memory.py", "log", "traps"), "--snapshot-every", 5)
+    findings = report("bisect", tmp_path / "run", status=1)["findings"]
+    assert [where(each) for each in findings] == [
+        ("non_finite", 9, "aten.sqrt", marked_line("memory.py", "log"))
+    ]
 
 
 @pytest.mark.exhaustive

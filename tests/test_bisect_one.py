@@ -112,7 +112,8 @@ def test_compiled_code_is_examined_as_compiled(tmp_path):
     record(tmp_path / "run", job("inductor.py"), env=env)
     verdict = report("bisect", tmp_path / "run", status=1)
     finding = verdict["findings"][0]
-    assert where(finding) == ("non_finite", 5, None, marked_line("inductor.py", "call"))
+    assert where(finding) == ("non_finite", 5, None, marked_line("inductor.py", "compiled"))
+    assert finding["phase"] == "forward"
     assert finding["kernel"].startswith("cpp_fused")
     assert "sqrt" in finding["kernel"]
     assert verdict["replay"]["fidelity"] == "exact"

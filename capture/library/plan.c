@@ -161,24 +161,6 @@ int steptrace_matches(int64_t point, uint32_t index, const struct steptrace_view
     return matches;
 }
 
-static bool scatter(const st_tensor *tensor, uint32_t flags, const char *bytes)
-{
-    st_tensor local = *tensor;
-    st_walk walk;
-    st_walk_init(&walk, tensor);
-    bool is_remote = flags & STEPTRACE_ON_DEVICE && walk.size;
-    if (is_remote && st_walk_is_dense(&walk))
-        return st_device_write(tensor->data, bytes, walk.size);
-    if (is_remote && !st_remote_fetch(&local)) /* what lies in the gaps must stay */
-        return false;
-    walk.data = local.data;
-    st_walk_scatter(&walk, bytes);
-    bool written = !is_remote || st_device_write(tensor->data, local.data, st_tensor_extent(tensor));
-    if (is_remote)
-        free(local.data);
-    return written;
-}
-
 int steptrace_restore(int64_t point, uint32_t index, const struct steptrace_view *view, const int64_t *layout)
 {
     const st_log *plan = &st_the_session.plan;
@@ -191,7 +173,7 @@ int steptrace_restore(int64_t point, uint32_t index, const struct steptrace_view
     char *bytes = blob && blob->size == st_tensor_count(&tensor) * tensor.item_size
                       ? st_value_bytes(plan, value)
                       : NULL;
-    bool restored = bytes && scatter(&tensor, view->flags, bytes);
+    bool restored = bytes && st_scatter_anywhere(&tensor, view->flags, bytes);
     if (restored)
         st_watch_forgive(&tensor);
     free(bytes);

@@ -37,6 +37,40 @@ bool st_summarise_anywhere(const st_tensor *tensor, st_number number, uint32_t f
     return true;
 }
 
+bool st_scatter_anywhere(const st_tensor *tensor, uint32_t flags, const char *bytes)
+{
+    st_tensor local = *tensor;
+    st_walk walk;
+    st_walk_init(&walk, tensor);
+    bool is_remote = flags & STEPTRACE_ON_DEVICE && walk.size;
+    if (is_remote && st_walk_is_dense(&walk))
+        return st_device_write(tensor->data, bytes, walk.size);
+    if (is_remote && !st_remote_fetch(&local)) /* what lies in the gaps must stay */
+        return false;
+    walk.data = local.data;
+    st_walk_scatter(&walk, bytes);
+    bool written = !is_remote || st_device_write(tensor->data, local.data, st_tensor_extent(tensor));
+    if (is_remote)
+        free(local.data);
+    return written;
+}
+
+char *st_gather_anywhere(const st_tensor *tensor, uint32_t flags)
+{
+    st_tensor local = *tensor;
+    bool is_remote = flags & STEPTRACE_ON_DEVICE;
+    if (is_remote && !st_remote_fetch(&local))
+        return NULL;
+    st_walk walk;
+    st_walk_init(&walk, &local);
+    char *bytes = malloc(walk.size | 1);
+    if (bytes)
+        st_walk_gather(&walk, 0, walk.size, bytes);
+    if (is_remote)
+        free(local.data);
+    return bytes;
+}
+
 static st_value *value_of(struct steptrace_entry *entry, const st_awaited *awaited)
 {
     return &entry->log.values.items[awaited->value];

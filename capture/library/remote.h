@@ -20,7 +20,10 @@ void st_remote_warn_of_waiting(const struct steptrace_entry *entry, const char *
 /* Points the tensor at a copy of its span on the host, which the caller frees. */
 bool st_remote_fetch(st_tensor *tensor);
 
-/* For a tensor on the device or on the host, as `flags` say. */
+/* For a tensor on the device or on the host, as `flags` say. Bytes are in the stored order, and the caller
+ * frees them. */
+char *st_gather_anywhere(const st_tensor *tensor, uint32_t flags);
+bool st_scatter_anywhere(const st_tensor *tensor, uint32_t flags, const char *bytes);
 bool st_summarise_anywhere(const st_tensor *tensor, st_number number, uint32_t flags, st_summary *summary);
 
 #endif

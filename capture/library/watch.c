@@ -20,12 +20,13 @@ typedef struct {
     const st_value *value;
     st_tensor tensor; /* its data is NULL unless the watch is active */
     st_summary known;
+    char *bytes; /* to put back, if changes are undone */
     int changes;
 } watch;
 
 static st_log requests;
 static ST_ARRAY(watch) watches;
-static bool closely;
+static bool closely, undoes;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* taken before the session's */
 
 bool st_watch_load(st_error *error)
@@ -39,6 +40,7 @@ bool st_watch_load(st_error *error)
     if (file >= 0)
         close(file);
     closely = st_environment_count(ST_ENV_WATCH_CLOSELY, 0);
+    undoes = st_environment_count(ST_ENV_WATCH_UNDO, 0);
     for (size_t i = 0; read && i + 1 < requests.entries.count; i += 2) {
         const st_entry *from = &requests.entries.items[i];
         const st_value *value = &requests.values.items[from[1].first_value];
@@ -62,6 +64,13 @@ static bool measure(const watch *each, st_summary *summary)
 {
     return st_summarise_anywhere(&each->tensor, st_value_number(&requests, each->value), each->value->flags,
                                  summary);
+}
+
+static bool memorise(watch *each)
+{
+    free(each->bytes);
+    each->bytes = undoes ? st_gather_anywhere(&each->tensor, each->value->flags) : NULL;
+    return measure(each, &each->known);
 }
 
 static void add_change(st_log *unseen, const watch *each, const struct steptrace_site *site, st_summary now)
@@ -98,7 +107,8 @@ static void check(watch *each, const struct steptrace_site *site, st_log *unseen
     st_summary now;
     if (each->tensor.data && measure(each, &now) && !st_digest_equal(now.digest, each->known.digest)) {
         add_change(unseen, each, site, now);
-        each->known = now;
+        if (!each->bytes || !st_scatter_anywhere(&each->tensor, each->value->flags, each->bytes))
+            each->known = now;
         each->tensor.data = ++each->changes < MOST_CHANGES ? each->tensor.data : NULL;
     }
 }
@@ -175,7 +185,7 @@ static void activate(watch *each, struct steptrace_entry *entry)
         each->tensor = st_value_tensor(&requests, each->value);
         each->tensor.data = (char *)entry->data.items[i] - seen->offset * seen->item_size +
                             each->value->offset * each->value->item_size;
-        if (!measure(each, &each->known))
+        if (!memorise(each))
             each->tensor.data = NULL;
     }
 }
@@ -205,7 +215,7 @@ void st_watch_forgive(const st_tensor *tensor)
     for (watch *each = watches.items; each && each < watches.items + watches.count; each++) {
         const char *data = each->tensor.data;
         if (data && data < end && start < data + st_tensor_extent(&each->tensor))
-            measure(each, &each->known);
+            memorise(each);
     }
     pthread_mutex_unlock(&lock);
 }

@@ -21,8 +21,9 @@ Bound = list[tuple[Argument, Any]]
 
 
 class _Pending:
-    def __init__(self, entry: Entry, generator: Any) -> None:
+    def __init__(self, entry: Entry, generator: Any, size: int) -> None:
         self.entry = entry
+        self.size = size  # in bytes, of the storage that the operator may grow
         self.generator = generator
         self.state = b"" if generator is None else _randomness.state_of(generator)
 
@@ -120,12 +121,16 @@ class Events(TorchDispatchMode):
             if argument.is_read:
                 self._add(entry, argument.label, Role.READ, value, _native.IN_PLACE * argument.is_written)
         entry.start()
-        return _Pending(entry, _generator_of(bound) if operator.is_random else None)
+        size = bound[0][1].untyped_storage().nbytes() if operator.resizes else 0
+        return _Pending(entry, _generator_of(bound) if operator.is_random else None, size)
 
     @guarded
     def _after(self, pending: _Pending, operator: Operator, bound: Bound, result: Any) -> None:
         entry = pending.entry
-        if operator.allocates and not self._fill(result):
+        allocates = operator.allocates or (
+            operator.resizes and result.untyped_storage().nbytes() > pending.size
+        )
+        if allocates and not self._fill(result, pending.size):
             entry.commit(_native.UNWRITTEN)
             return
         written = {id(value) for argument, value in bound if argument.is_written}
@@ -141,12 +146,12 @@ class Events(TorchDispatchMode):
         self._add_draw(pending)
         is_host_read = isinstance(result, bool | int | float | complex)
         entry.commit(
-            _native.UNWRITTEN * operator.allocates
+            _native.UNWRITTEN * allocates
             | _native.HOST_READ * is_host_read
             | _native.UNOBSERVED * operator.is_opaque
         )
 
-    def _fill(self, fresh: torch.Tensor) -> bool:
+    def _fill(self, fresh: torch.Tensor, start: int) -> bool:
         """Leftovers in fresh memory would make equal replays differ. False if they stay."""
         fills = torch._C._get_deterministic_fill_uninitialized_memory()
         wish = _native.fill()
@@ -154,7 +159,8 @@ class Events(TorchDispatchMode):
             return True
         if self._replaying and _memory.local_part(fresh) is fresh:
             with contextlib.suppress(RuntimeError):
-                fresh.untyped_storage().fill_(max(0, wish))  # type: ignore[attr-defined]
+                space = torch.empty(0, dtype=torch.uint8, device=fresh.device).set_(fresh.untyped_storage())
+                space[start:].fill_(max(0, wish))
                 return True
         return False
 

@@ -26,6 +26,7 @@ _OVERWRITE_SELF = {
     *(f"{n}_" for n in _RANDOM_FILLS),
 }
 _ALLOCATE = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+_RESIZE = {"resize_", "resize_as_"}
 _COMPUTE_NOTHING = {
     "_unsafe_view",
     "unsafe_split",
@@ -65,6 +66,7 @@ class Operator(NamedTuple):
     is_random: bool
     scratch_results: tuple[int, ...] = ()
     is_opaque: bool = False  # it runs operators that are not seen
+    resizes: bool = False
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[Argument, Any]]:
         named = [(each, kwargs[each.name]) for each in self.arguments[len(args) :] if each.name in kwargs]
@@ -97,10 +99,11 @@ def describe(function: Any) -> Operator | None:
     return Operator(
         f"{function.namespace}.{name}",
         tuple(_argument(name, each) for each in schema.arguments),
-        is_view or name in _COMPUTE_NOTHING,
+        (is_view and name not in _RESIZE) or name in _COMPUTE_NOTHING,
         name in _ALLOCATE,
         torch.Tag.nondeterministic_seeded in function.tags,
         _SCRATCH_RESULTS.get(name, ()),
+        resizes=name in _RESIZE,
     )
 
 

@@ -3,7 +3,7 @@
 import torch
 
 
-@torch.compile
+@torch.compile  # compiled
 def energy(x, floor):
     return (x.square() + floor).sqrt().mean()
 
@@ -12,7 +12,7 @@ torch.manual_seed(0)
 model = torch.nn.Linear(4, 4)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 for step in range(7):
-    loss = energy(model(torch.randn(2, 4)), torch.tensor(-9.0 if step == 5 else 1.0))  # call
+    loss = energy(model(torch.randn(2, 4)), torch.tensor(-9.0 if step == 5 else 1.0))
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
