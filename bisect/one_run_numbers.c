@@ -104,8 +104,10 @@ static st_cause prefer_forward(const st_search *self, st_cause cause)
 static st_cause see_through_native_code(const st_search *self, st_cause cause)
 {
     const st_log *log = &self->window.replay.log;
-    if (cause.kind != ST_CAUSE_UNSEEN &&
-        !(cause.kind == ST_CAUSE_DATA && cause.entry->kind != STEPTRACE_FETCH))
+    const st_value *made = cause.kind == ST_CAUSE_DATA && cause.entry->kind == STEPTRACE_CALL && cause.value
+                               ? st_flow_next_write(&self->taint.flow, cause.value, NULL)
+                               : NULL;
+    if (cause.kind != ST_CAUSE_UNSEEN && (!made || st_non_finite(&made->summary)))
         return cause;
     for (const st_entry *entry = cause.entry;
          entry > log->entries.items && entry[-1].step == cause.entry->step;) {
