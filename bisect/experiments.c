@@ -12,8 +12,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* More than this is first checked only where it is read, and then what changed at every line.
- */
+/* Bytes. More than this is checked only where it is read, and not at every line. */
 static const uint64_t most_watched_closely = 1 << 20;
 
 /* Of a replay that goes further back. */
@@ -98,7 +97,9 @@ static st_fill usual_fill(const st_log *log)
         ST_EACH_VALUE (value, log, entry) {
             if (entry->flags & STEPTRACE_UNWRITTEN && entry->kind != STEPTRACE_OPERATOR)
                 return ST_FILL_AS_USUAL;
-            if (entry->flags & STEPTRACE_UNWRITTEN && (value->summary.nans || value->summary.peak > 0))
+            bool is_all_fresh = entry->value_count == 1; /* a resized tensor keeps its head */
+            if (entry->flags & STEPTRACE_UNWRITTEN &&
+                (value->summary.nans || (is_all_fresh && value->summary.peak > 0)))
                 fill = ST_FILL_ONES;
         }
     return fill;

@@ -6,6 +6,7 @@
 #include "replay/ending.h"
 #include "store/cursor.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -122,12 +123,18 @@ static bool was_retried(const st_log *log, const st_entry *call)
     return false;
 }
 
+/* The driver refuses a grid without blocks, which had nothing to do anyway. */
+static bool is_empty_launch(const st_log *log, const st_entry *entry)
+{
+    return fnmatch("{\"grid\": \\[*(+([0-9]), )0[],]*", st_log_text(log, entry->detail), FNM_EXTMATCH) == 0;
+}
+
 const st_entry *st_find_ignored_error(const st_flow *flow, const bool *slice)
 {
     const st_log *log = flow->log;
     ST_EACH_ENTRY (entry, log) {
         if (entry->kind < STEPTRACE_KERNEL || !(entry->flags & STEPTRACE_FAILED) ||
-            entry->flags & STEPTRACE_FAULTED)
+            entry->flags & STEPTRACE_FAULTED || is_empty_launch(log, entry))
             continue;
         const st_entry *outermost = st_outermost_event(log, entry);
         if (outermost != entry && outermost->flags & STEPTRACE_FAILED)

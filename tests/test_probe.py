@@ -111,6 +111,13 @@ def test_a_fault_that_the_job_never_notices(tmp_path):
     ]
 
 
+def test_a_refused_launch_is_named_unless_it_had_nothing_to_do(tmp_path):
+    record(tmp_path / "run", job("on_mock.py", "refused"), status=1, env=on_mock())
+    (finding,) = report("bisect", tmp_path / "run", status=1)["findings"]
+    assert (finding["kind"], finding["step"], finding["kernel"]) == ("library_error", 5, "mock_scale")
+    assert "CUDA_ERROR_INVALID_VALUE" in finding["summary"]
+
+
 def test_a_host_crash_keeps_the_records_that_were_on_their_way(tmp_path):
     record(tmp_path / "run", job("on_mock.py", "crash"), status=139, env=on_mock(MOCK_CUDA_DEPTH="0"))
     verdict = report("bisect", tmp_path / "run", status=1)

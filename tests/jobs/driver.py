@@ -36,9 +36,9 @@ def pack(*arguments):
     return packed
 
 
-def launch(name, *arguments, stream=None, through=None, handle=None):
+def launch(name, *arguments, stream=None, through=None, handle=None, geometry=GEOMETRY):
     handle = handle or made(cuda.cuModuleGetFunction, module, name.encode())
-    return (through or cuda.cuLaunchKernel)(handle, *GEOMETRY, stream, pack(*arguments), None)
+    return (through or cuda.cuLaunchKernel)(handle, *geometry, stream, pack(*arguments), None)
 
 
 cuda.cuInit(0)

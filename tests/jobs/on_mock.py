@@ -108,6 +108,11 @@ while step.value < 8:
         launch_with_a_tensor_map()
     if "libraries" in wishes:
         call_libraries()
+    if "refused" in wishes and step.value == 5:
+        launch("mock_fill", loss, 1.0, 1, stream=stream, geometry=(0, 1, 1, 128, 1, 1, 0))
+        launch("mock_scale", loss, loss, 0.0, 1, stream=stream, geometry=(1, 1, 1, 4096, 1, 1, 0))
+        mark(3)
+        sys.exit(1)
     if "trap" in wishes and step.value == 5:
         launch("mock_trap", stream=stream)
     if "crash" in wishes and step.value == 5:
