@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define XXH_INLINE_ALL
-#define XXH_PREFETCH_DIST 1024
+#define XXH_PREFETCH_DIST 4096
 #include <xxhash.h>
 
 #ifndef ST_LEAF_NAME
@@ -14,6 +14,7 @@
 /* Sums are kept in a fixed number of lanes, so every instruction set rounds them alike. */
 enum {
     LANES = 32,
+    FETCH_STRETCH = 2 * XXH_PREFETCH_DIST / 4, /* in floats */
     INFINITY_BITS = 0x7f800000
 };
 
@@ -22,13 +23,13 @@ typedef struct {
     int32_t tops[LANES]; /* the largest magnitudes' bits, which order as the numbers do */
 } float_sums;
 
-/* This pass reads from the cache, so it also fetches `ahead`, the leaf that the hash needs next. */
+/* This pass reads from the cache, so it also fetches the first half of each stretch of `ahead`, the next
+ * leaf. The hash fetches each second half while it works on the first, and so memory is never idle. */
 static inline void add_floats(float_sums *restrict sums, const char *restrict bytes, size_t count,
                               const char *ahead)
 {
     for (size_t i = 0; i < count; i += LANES) {
-        __builtin_prefetch(ahead + 4 * i, 0, 2);
-        __builtin_prefetch(ahead + 4 * i + 64, 0, 2);
+        __builtin_prefetch(ahead + 4 * (i - i % FETCH_STRETCH) + 2 * (i % FETCH_STRETCH), 0, 2);
         for (size_t lane = 0; lane < LANES; lane++) {
             float value;
             int32_t bits;
