@@ -136,26 +136,20 @@ static bool look_for_allocation(st_search *self, const char *name, bool *found, 
     if (!st_search_show(self, 0, 0, error))
         return false;
     const st_log *log = &self->window.replay.log;
-    const st_flow *flow = &self->taint.flow;
     const st_entry *start = st_find_entry(log, 0, STEPTRACE_SNAPSHOT);
     const st_value *value = st_value_find(log, start, STEPTRACE_VARIABLE, name);
     value = value ? value : st_value_find(log, start, STEPTRACE_BUFFER, name);
     value = value ? value : st_value_find(log, start, STEPTRACE_WEIGHT, name);
-    if (!value || !value->summary.nans)
+    st_cause cause = value ? st_taint_cause(&self->taint, value) : (st_cause){0};
+    if (!(*found = cause.kind == ST_CAUSE_UNWRITTEN))
         return true;
-    ST_EACH_WRITE (write, flow, value) {
-        if (!(st_flow_owner(flow, write)->flags & STEPTRACE_UNWRITTEN))
-            continue;
-        st_finding finding =
-            st_finding_at("uninitialised_read", log, st_flow_owner(flow, write),
-                          st_format("allocated %s, of which a part is read although nothing wrote it", name));
-        finding.tensor = st_format("%s", name);
-        finding.step = self->verdict->findings.items[0].step; /* where it is read */
-        finding.event = finding.events = -1;
-        st_verdict_insert(self->verdict, 0, finding);
-        *found = true;
-        break;
-    }
+    st_finding finding =
+        st_finding_at("uninitialised_read", log, cause.entry,
+                      st_format("allocated %s, of which a part is read although nothing wrote it", name));
+    finding.tensor = st_format("%s", name);
+    finding.step = self->verdict->findings.items[0].step; /* where it is read */
+    finding.event = finding.events = -1;
+    st_verdict_insert(self->verdict, 0, finding);
     return true;
 }
 

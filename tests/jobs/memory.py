@@ -1,8 +1,8 @@
 """A model with hand-managed buffers, and the memory faults named on the command line.
 
-Native code fills `scaled` in every step, and `slots` is filled piece by piece. With "traps", NumPy also changes a
-buffer in every step and clips a weight in some, and native code copies what may be a NaN. None of that is a cause.
-A fault's line ends with a comment that names it.
+Native code fills `scaled` in every step, and `slots` is filled piece by piece. With "traps", NumPy also
+changes a buffer in every step and clips a weight in some, and native code copies what may be a NaN.
+None of that is a cause. A fault's line ends with a comment that names it.
 """
 
 import ctypes
