@@ -101,6 +101,11 @@ static inline bool st_entry_is_point(const st_entry *entry)
     return entry->kind >= STEPTRACE_ORIGIN && entry->kind < STEPTRACE_OPERATOR;
 }
 
+static inline bool st_entry_is_traffic(const st_entry *entry)
+{
+    return entry->kind >= STEPTRACE_GROUP && entry->kind <= STEPTRACE_COMPLETED;
+}
+
 static inline bool st_entry_is_event(const st_entry *entry)
 {
     return entry->kind >= STEPTRACE_OPERATOR;

@@ -36,7 +36,12 @@ enum steptrace_kind {
     STEPTRACE_EXIT = 4,
     STEPTRACE_GAP = 5,
     STEPTRACE_STALL = 6,
-    STEPTRACE_LINE = 7, /* the line that was running when a replay crashed or hung */
+    STEPTRACE_LINE = 7,   /* the line that was running when a replay crashed or hung */
+    STEPTRACE_GROUP = 8,  /* the rank belongs to a group that exchanges data */
+    STEPTRACE_ISSUED = 9, /* it called a collective, a send or a receive */
+    STEPTRACE_COMPLETED = 10,
+    STEPTRACE_FRAME = 11, /* of a thread's stack, when the job had stalled */
+    STEPTRACE_TRAIL = 12, /* a line that ran, in a replay that looks for a branch */
     /* Points: places in a step where a replay is compared with the recording. */
     STEPTRACE_ORIGIN = 16,   /* before the job's first random draw */
     STEPTRACE_SNAPSHOT = 17, /* all state, with its bytes */
@@ -70,6 +75,7 @@ enum steptrace_entry_flag {
     STEPTRACE_UNFINISHED = 32, /* set by the library: the event began, and its end was never seen */
     STEPTRACE_UNOBSERVED = 64, /* the event's buffers are unknown, or the kernels inside it */
     STEPTRACE_FAULTED = 128,   /* its failure ruined the device's context */
+    STEPTRACE_ARRIVAL = 256,   /* the event is the result of a collective that an earlier one began */
 };
 
 enum steptrace_role {
@@ -102,17 +108,18 @@ enum steptrace_role {
 };
 
 enum steptrace_value_flag {
-    STEPTRACE_STORE = 1,      /* keep the bytes as well as the summary */
-    STEPTRACE_LONG_LIVED = 2, /* restore in place, since others may refer to it */
-    STEPTRACE_GENERATOR = 4,  /* an operand that is a generator's state */
-    STEPTRACE_WITHHELD = 8,   /* set by the library: this replay must not restore it */
-    STEPTRACE_SAMPLED = 16,   /* set by the library: one element's value was kept */
-    STEPTRACE_BATCH = 32,     /* part of a step's data, such as a loop's target */
-    STEPTRACE_ON_DEVICE = 64, /* in the memory of the calling thread's CUDA context */
-    STEPTRACE_IN_PLACE = 128, /* an operand that is read, and that the event is going to write */
-    STEPTRACE_SCANNED = 256,  /* a kernel had its address: it counts as written only if it changed */
-    STEPTRACE_GUESSED = 512,  /* all of an allocation, of which the kernel may own only a part */
-    STEPTRACE_COPIED = 1024,  /* `data` is a passing copy of a tensor that the library cannot reach */
+    STEPTRACE_STORE = 1,         /* keep the bytes as well as the summary */
+    STEPTRACE_LONG_LIVED = 2,    /* restore in place, since others may refer to it */
+    STEPTRACE_GENERATOR = 4,     /* an operand that is a generator's state */
+    STEPTRACE_WITHHELD = 8,      /* set by the library: this replay must not restore it */
+    STEPTRACE_SAMPLED = 16,      /* set by the library: one element's value was kept */
+    STEPTRACE_BATCH = 32,        /* part of a step's data, such as a loop's target */
+    STEPTRACE_ON_DEVICE = 64,    /* in the memory of the calling thread's CUDA context */
+    STEPTRACE_IN_PLACE = 128,    /* an operand that is read, and that the event is going to write */
+    STEPTRACE_SCANNED = 256,     /* a kernel had its address: it counts as written only if it changed */
+    STEPTRACE_GUESSED = 512,     /* all of an allocation, of which the kernel may own only a part */
+    STEPTRACE_COPIED = 1024,     /* `data` is a passing copy of a tensor that the library cannot reach */
+    STEPTRACE_REPLICATED = 2048, /* a weight that should be equal on all ranks that have one of this name */
 };
 
 /* Bits of steptrace_wanted(). */
@@ -124,6 +131,7 @@ enum steptrace_wish {
     STEPTRACE_WANT_EXIT = 16,       /* the replay is complete: end the process */
     STEPTRACE_JUMPED = 32,          /* the replay skipped steps, so older iterators are stale */
     STEPTRACE_WANT_LINES = 64,      /* call steptrace_line before each line of the user's code */
+    STEPTRACE_WANT_TRAIL = 128,     /* log each line that runs in this step */
 };
 
 /* Where an entry happened. Strings are copied, and may be NULL. */
@@ -207,6 +215,42 @@ void steptrace_line(const struct steptrace_site *site);
 
 /* The byte with which this replay wants fresh memory filled, or -1 if it has no wish. */
 int steptrace_fill(void);
+
+/* Says that the job is at work although it logs nothing, as in an evaluation. */
+void steptrace_progress(void);
+
+/* Collectives, sends and receives. They are logged in every step, so that a hang can be explained. */
+
+enum steptrace_direction {
+    STEPTRACE_WITH_ALL = 0,
+    STEPTRACE_TO_PEER = 1,
+    STEPTRACE_FROM_PEER = 2,
+};
+
+struct steptrace_collective {
+    uint32_t size; /* sizeof(struct steptrace_collective) */
+    uint32_t direction;
+    int32_t group;
+    int32_t peer;          /* within the group: the other end, or the root. -1 for any, or for none */
+    int64_t tag;           /* sends and receives are matched in order among those with the same tag */
+    int64_t count;         /* of elements, as every member must give it; -1 where theirs may differ */
+    const char *dtype;     /* or NULL */
+    const char *reduction; /* such as "sum", or NULL */
+};
+
+/* Declares that this rank is number `own` of the `size` in a group, and returns the group's handle or -1.
+ * `name` is the same on all members, and no other group's. `members` lists their ranks in the job, in the
+ * group's order and as in "0-3,8", or is NULL if every member declares the group as it is made. */
+int32_t steptrace_group(const char *name, int32_t own, int32_t size, const char *members);
+
+/* Call it before the collective, which `site->name` names. `event` is the uncommitted one that reads what is
+ * sent, or NULL. Returns a ticket, or -1. */
+int64_t steptrace_issue(const struct steptrace_site *site, const struct steptrace_collective *collective,
+                        const struct steptrace_entry *event);
+
+/* `event` is the uncommitted one that writes what was received, or NULL. `error` is NULL on success. A ticket
+ * may be completed more than once. */
+void steptrace_complete(int64_t ticket, const struct steptrace_entry *event, const char *error);
 
 /* Replay. A point is a number that names an entry of the recording; -1 is none. */
 

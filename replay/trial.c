@@ -93,6 +93,7 @@ static void instruct(const launch *self, const st_rank_plan *rank)
     st_job_set_number(ST_ENV_LAST_STEP, request->last);
     st_job_set_number(ST_ENV_JUMP, self->kind.jump);
     st_job_set_number(ST_ENV_HOST_EVENTS, request->host_events);
+    st_job_set_number(ST_ENV_TRAIL, request->trail);
     st_job_set_number(ST_ENV_DETERMINISTIC, self->kind.deterministic);
     st_path_set(text, "%" PRId64 "-%" PRId64, request->first, request->last);
     if (self->kind.hashed)
@@ -104,7 +105,7 @@ static void instruct(const launch *self, const st_rank_plan *rank)
     st_job_set_number(ST_ENV_WATCH_CLOSELY, request->closely);
     st_job_set_number(ST_ENV_WATCH_UNDO, request->undo);
     engine_path(text, self, "watches", rank);
-    if (request->watches)
+    if (request->watches && rank->number == request->rank)
         setenv(ST_ENV_WATCHES, text, 1);
     engine_path(text, self, "pulse", rank);
     if (self->plan->is_unfinished)
@@ -206,6 +207,8 @@ static bool hangs_again(void *argument)
     int64_t latest = 0;
     for (size_t i = 0; plan->patience > 0 && i < plan->ranks.count; i++) {
         int64_t time = read_pulse(self, &plan->ranks.items[i]).time;
+        if (!time) /* it is still warming up */
+            return false;
         latest = time > latest ? time : latest;
     }
     if (!latest)

@@ -22,7 +22,8 @@ def slow(*values):
 
 def environment(**extra):
     # One thread, so that tests can share the cores.
-    return {**os.environ, "OMP_NUM_THREADS": "1", **extra}
+    path = f"{Path(sys.prefix) / 'bin'}:{os.environ['PATH']}"  # DeepSpeed builds its extensions with ninja
+    return {**os.environ, "OMP_NUM_THREADS": "1", "DS_ACCELERATOR": "cpu", "PATH": path, **extra}
 
 
 def on_mock(**extra):
@@ -43,6 +44,11 @@ def steptrace(*arguments, **options):
 
 def job(script, *arguments):
     return [sys.executable, JOBS / script, *arguments]
+
+
+def launched(ranks, script, *arguments):
+    torchrun = Path(sys.prefix) / "bin" / "torchrun"
+    return [torchrun, "--standalone", "--nproc-per-node", ranks, JOBS / script, *arguments]
 
 
 def record(trace, command, *flags, status=0, **options):

@@ -213,6 +213,8 @@ static bool enqueue(struct steptrace_entry *entry)
         st_cadence_note_snapshot(&session->cadence, session->step,
                                  (double)(st_steady_time() - entry->began) / ST_SECOND,
                                  entry->slot ? entry->slot->used : 0);
+    if (st_entry_is_traffic(st_entry_row(entry))) /* another thread may have ended the step meanwhile */
+        st_entry_row(entry)->step = session->step;
     st_queue_push(entry);
     if (kind == STEPTRACE_UPDATE)
         st_session_end_step();

@@ -27,6 +27,7 @@ bool st_plan_load(st_session *session, st_error *error)
     session->last_step = st_environment_count(ST_ENV_LAST_STEP, 0);
     session->may_jump = st_environment_count(ST_ENV_JUMP, 0);
     session->host_events = st_environment_count(ST_ENV_HOST_EVENTS, 0);
+    session->trail = st_environment_count(ST_ENV_TRAIL, 0);
     const st_entry *second = entry_at(session, 1);
     session->following = !second || second->step == 0;
     return read;
@@ -74,6 +75,8 @@ uint32_t st_plan_wishes(const st_session *session, uint32_t wishes)
         wishes |= STEPTRACE_WANT_HOST_EVENTS;
     if (wishes & STEPTRACE_WANT_EVENTS && (session->careful || st_watch_is_close()))
         wishes |= STEPTRACE_WANT_LINES;
+    if (wishes & STEPTRACE_WANT_EVENTS && session->trail && session->step == session->last_step)
+        wishes |= STEPTRACE_WANT_TRAIL;
     if (find(session, STEPTRACE_SNAPSHOT, NULL))
         wishes |= STEPTRACE_WANT_SNAPSHOT;
     if (session->step > session->last_step)

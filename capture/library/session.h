@@ -44,7 +44,7 @@ typedef struct {
     int64_t last_step;
     int32_t expected; /* the ordinal of the point that steptrace_expect found last, or -1 */
     bool following;   /* the job is at the plan's cursor */
-    bool may_jump, jumped, host_events;
+    bool may_jump, jumped, host_events, trail;
 } st_session;
 
 extern st_session st_the_session;

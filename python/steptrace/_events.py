@@ -98,6 +98,9 @@ class Events(TorchDispatchMode):
             self._after(pending, operator, bound, None)
         return result
 
+    def end_step(self) -> None:
+        pass
+
     def on_line(self, frame: FrameType | None, report: bool) -> None:
         if self.host is not None:
             self.host.on_line(frame)

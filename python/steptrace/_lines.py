@@ -43,6 +43,9 @@ class Lines:
                 frame.f_trace = self._on_call(frame, "call", None)
             self.resume()
 
+    def leave_trail(self, wanted: bool) -> None:
+        self._trail = wanted
+
     def pause(self) -> None:
         if self._on_user_line is None and sys.gettrace() is self._tracer:
             sys.settrace(None)

@@ -8,10 +8,12 @@ from enum import IntEnum
 from typing import Any
 
 OFF, RECORD, REPLAY = range(3)
-FAILED, EXHAUSTED, UNWRITTEN, HOST_READ, UNOBSERVED = 1, 2, 4, 8, 64
+FAILED, EXHAUSTED, UNWRITTEN, HOST_READ, UNOBSERVED, ARRIVAL = 1, 2, 4, 8, 64, 256
 STORE, LONG_LIVED, GENERATOR, BATCH, ON_DEVICE, IN_PLACE, COPIED = 1, 2, 4, 32, 64, 128, 1024
+REPLICATED = 2048
 WANT_POINTS, WANT_SNAPSHOT, WANT_EVENTS, WANT_HOST_EVENTS, WANT_EXIT, JUMPED = 1, 2, 4, 8, 16, 32
-WANT_LINES = 64
+WANT_LINES, WANT_TRAIL = 64, 128
+WITH_ALL, TO_PEER, FROM_PEER = range(3)
 WARM_UP_STEPS = 2
 
 
@@ -19,6 +21,7 @@ class Kind(IntEnum):
     SETTINGS = 2
     FAILURE = 3
     EXIT = 4
+    TRAIL = 12
     ORIGIN = 16
     SNAPSHOT = 17
     TOP = 18
@@ -69,6 +72,15 @@ class SiteStruct(ctypes.Structure):
     )
 
 
+class CollectiveStruct(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint32) for name in ("size", "direction")),
+        *((name, c_int32) for name in ("group", "peer")),
+        *((name, c_int64) for name in ("tag", "count")),
+        *((name, c_char_p) for name in ("dtype", "reduction")),
+    )
+
+
 Locator = ctypes.CFUNCTYPE(None, POINTER(SiteStruct))
 
 
@@ -113,6 +125,10 @@ snapshot_stream = _bind("snapshot_stream", c_void_p)
 use_locator = _bind("use_locator", None, c_void_p)
 line = _bind("line", None, POINTER(SiteStruct))
 fill = _bind("fill", c_int)
+progress = _bind("progress", None)
+group = _bind("group", c_int32, c_char_p, c_int32, c_int32, c_char_p)
+issue = _bind("issue", c_int64, POINTER(SiteStruct), POINTER(CollectiveStruct), c_void_p)
+complete = _bind("complete", None, c_int64, c_void_p, c_char_p)
 expect = _bind("expect", c_int64, c_uint32, c_char_p)
 is_next = _bind("is_next", c_int, c_uint32, c_char_p)
 point_flags = _bind("point_flags", c_uint32, c_int64)

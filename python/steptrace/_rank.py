@@ -108,6 +108,7 @@ class Rank:
             self.events = None
             self.lines.watch_user_code(None)
             _memory.storages.active = False
+        self.lines.leave_trail(bool(wishes & _native.WANT_TRAIL))
         if not wishes and self.thread is not None:
             self.stop()
 
@@ -128,6 +129,8 @@ class Rank:
 
     def _end_step(self) -> None:
         self._describe()
+        if self.events is not None:
+            self.events.end_step()
         with self._restoring():
             self.points.update()
         self._boundaries.begin_step()
@@ -194,6 +197,7 @@ class Rank:
         """Returns the arguments to call it with, if they are to be replaced."""
         if torch._C._current_graph_task_id() != -1 or torch._C._get_tracing_state() is not None:
             return None
+        _native.progress()
         self.points.roots.add(module)
         name = self.points.roots.module_name(module)
         trains = name is not None and torch.is_grad_enabled() and next(module.parameters(), None) is not None

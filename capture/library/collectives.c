@@ -1,0 +1,150 @@
+/* The log of collectives, sends and receives. Calls are matched in order within a channel: all of a group's
+ * collectives are one, and so is what one member sends to another under one tag. */
+#include "capture/library/entry.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    char *name;
+    int32_t own;
+} group;
+
+typedef struct {
+    char *name;
+    int32_t issued;
+} channel;
+
+static st_session *const session = &st_the_session;
+static ST_ARRAY(group) groups;
+static ST_ARRAY(channel) channels;
+static st_map channel_index;
+
+static struct steptrace_entry *begin(struct steptrace_site site, uint32_t kind, const char *module,
+                                     int32_t ordinal, const struct steptrace_entry *event)
+{
+    site.size = sizeof site;
+    site.kind = kind;
+    site.module = module;
+    struct steptrace_entry *entry = steptrace_begin(&site);
+    if (entry) {
+        st_entry_row(entry)->ordinal = ordinal;
+        st_entry_row(entry)->parent = event ? event->log.entries.items[0].ordinal : -1;
+    }
+    return entry;
+}
+
+static int32_t add_group(const char *name, int32_t own)
+{
+    ST_LOCKED;
+    group added = {strdup(name), own};
+    if (added.name && ST_PUSH(groups, added))
+        return (int32_t)groups.count - 1;
+    free(added.name);
+    return -1;
+}
+
+int32_t steptrace_group(const char *name, int32_t own, int32_t size, const char *members)
+{
+    if (session->mode == STEPTRACE_OFF || !name || own < 0 || own >= size)
+        return -1;
+    int saved_errno = errno;
+    char detail[48];
+    snprintf(detail, sizeof detail, "{\"size\": %d}", size);
+    struct steptrace_site site = {.name = members, .detail = detail};
+    steptrace_commit(begin(site, STEPTRACE_GROUP, name, own, NULL), 0, NULL);
+    errno = saved_errno;
+    return add_group(name, own);
+}
+
+/* Needs the lock. ST_NONE if memory has run out. */
+static size_t find_channel(const struct steptrace_collective *call)
+{
+    const group *among = &groups.items[call->group];
+    bool sends = call->direction == STEPTRACE_TO_PEER;
+    char name[320];
+    int length = snprintf(name, sizeof name, "%.200s", among->name);
+    if (call->direction != STEPTRACE_WITH_ALL)
+        length += snprintf(name + length, sizeof name - (size_t)length, "|%d>%d#%" PRId64,
+                           sends ? among->own : call->peer, sends ? call->peer : among->own, call->tag);
+    /* A rank that sends to itself is both ends. */
+    uint64_t key = st_hash(name, (size_t)length, call->direction);
+    size_t at = st_map_get(&channel_index, key);
+    if (at != ST_NONE)
+        return at;
+    channel added = {strdup(name), 0};
+    if (added.name && ST_RESERVE(channels, 1) && st_map_set(&channel_index, key, channels.count)) {
+        channels.items[channels.count] = added;
+        return channels.count++;
+    }
+    free(added.name);
+    return ST_NONE;
+}
+
+static int64_t take_ticket(const struct steptrace_collective *call)
+{
+    ST_LOCKED;
+    size_t at = call->group >= 0 && (size_t)call->group < groups.count ? find_channel(call) : ST_NONE;
+    if (at == ST_NONE || channels.items[at].issued == INT32_MAX)
+        return -1;
+    return (int64_t)at << 32 | channels.items[at].issued++;
+}
+
+/* Names are never freed. */
+static const char *channel_of(int64_t ticket)
+{
+    ST_LOCKED;
+    return ticket >= 0 && (size_t)(ticket >> 32) < channels.count ? channels.items[ticket >> 32].name : NULL;
+}
+
+/* All that the members must agree on, so that equal texts are matching calls. */
+static void describe(char *text, size_t size, const struct steptrace_collective *call)
+{
+    int length = snprintf(text, size, "{\"count\": %" PRId64, call->count);
+    if (call->dtype)
+        length += snprintf(text + length, size - (size_t)length, ", \"dtype\": \"%.32s\"", call->dtype);
+    if (call->reduction)
+        length +=
+            snprintf(text + length, size - (size_t)length, ", \"reduction\": \"%.32s\"", call->reduction);
+    if (call->direction == STEPTRACE_WITH_ALL && call->peer >= 0)
+        length += snprintf(text + length, size - (size_t)length, ", \"root\": %d", call->peer);
+    snprintf(text + length, size - (size_t)length, "}");
+}
+
+int64_t steptrace_issue(const struct steptrace_site *site, const struct steptrace_collective *collective,
+                        const struct steptrace_entry *event)
+{
+    if (session->mode == STEPTRACE_OFF || site->size < sizeof *site || collective->size < sizeof *collective)
+        return -1;
+    int64_t ticket = take_ticket(collective);
+    if (ticket < 0)
+        return -1;
+    int saved_errno = errno;
+    char detail[192];
+    describe(detail, sizeof detail, collective);
+    struct steptrace_site described = *site;
+    described.detail = detail;
+    steptrace_commit(begin(described, STEPTRACE_ISSUED, channel_of(ticket), (int32_t)ticket, event), 0, NULL);
+    errno = saved_errno;
+    return ticket;
+}
+
+/* What waits for a device that hangs never reaches the trace, so this goes before it. */
+static void overtake(struct steptrace_entry *entry)
+{
+    ST_LOCKED;
+    st_entry_row(entry)->step = session->queued ? st_entry_row(session->queued)->step : session->step;
+    st_entry_publish(entry);
+}
+
+void steptrace_complete(int64_t ticket, const struct steptrace_entry *event, const char *error)
+{
+    const char *name = session->mode == STEPTRACE_OFF ? NULL : channel_of(ticket);
+    int saved_errno = errno;
+    struct steptrace_entry *entry =
+        name ? begin((struct steptrace_site){0}, STEPTRACE_COMPLETED, name, (int32_t)ticket, event) : NULL;
+    if (entry && (event || error))
+        steptrace_commit(entry, error ? STEPTRACE_FAILED : 0, error);
+    else if (entry)
+        overtake(entry);
+    errno = saved_errno;
+}
