@@ -77,8 +77,10 @@ static void sort_segments(st_rank *rank)
 
 bool st_rank_list(const st_store *store, st_rank *rank, st_error *error)
 {
+    st_path name;
     st_path directory;
-    st_path_set(directory, "%s/" ST_RANK_DIRECTORY, store->root, rank->attempt, rank->number);
+    st_rank_file_name(name, rank, "");
+    st_path_set(directory, "%s/%s", store->root, name);
     DIR *listing = opendir(directory);
     if (!listing)
         return st_fail(error, "cannot list %s: %s", directory, strerror(errno));
@@ -105,20 +107,29 @@ void st_rank_free(st_rank *rank)
     *rank = (st_rank){0};
 }
 
+void st_rank_file_name(st_path name, const st_rank *rank, const char *file)
+{
+    st_path_set(name, "%s%s" ST_RANK_DIRECTORY "/%s", rank->node ? rank->node : "", rank->node ? "/" : "",
+                rank->attempt, rank->number, file);
+}
+
 void st_segment_name(st_path name, const st_rank *rank, st_segment segment)
 {
-    st_path_set(name, ST_RANK_DIRECTORY "/" ST_SEGMENT_FILE, rank->attempt, rank->number, segment.sequence,
-                segment.first_step, extension(segment));
+    st_path file;
+    st_path_set(file, ST_SEGMENT_FILE, segment.sequence, segment.first_step, extension(segment));
+    st_rank_file_name(name, rank, file);
 }
 
 void st_snapshot_name(st_path name, const st_rank *rank, int64_t step)
 {
-    st_path_set(name, ST_RANK_DIRECTORY "/" ST_SNAPSHOT_FILE, rank->attempt, rank->number, step);
+    st_path file;
+    st_path_set(file, ST_SNAPSHOT_FILE, step);
+    st_rank_file_name(name, rank, file);
 }
 
 void st_launches_name(st_path name, const st_rank *rank)
 {
-    st_path_set(name, ST_RANK_DIRECTORY "/" ST_LAUNCHES_FILE, rank->attempt, rank->number);
+    st_rank_file_name(name, rank, ST_LAUNCHES_FILE);
 }
 
 bool st_launches_read(st_store *store, const st_rank *rank, st_log *log, st_error *error)

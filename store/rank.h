@@ -10,7 +10,8 @@ typedef struct {
 } st_segment;
 
 typedef struct {
-    int64_t attempt, number;
+    int64_t attempt, number;       /* as its directory is named */
+    const char *node;              /* the directory of the trace that holds that one, or NULL */
     ST_ARRAY(st_segment) segments; /* both in order */
     ST_ARRAY(int64_t) snapshots;
 } st_rank;
@@ -23,7 +24,8 @@ bool st_list_numbered(const char *directory, const char *format, st_numbers *num
 bool st_rank_list(const st_store *store, st_rank *rank, st_error *error);
 void st_rank_free(st_rank *rank);
 
-/* Names are relative to the trace. */
+/* Names are relative to the trace. An empty `file` gives the rank's directory. */
+void st_rank_file_name(st_path name, const st_rank *rank, const char *file);
 void st_segment_name(st_path name, const st_rank *rank, st_segment segment);
 void st_snapshot_name(st_path name, const st_rank *rank, int64_t step);
 void st_launches_name(st_path name, const st_rank *rank);
