@@ -1,11 +1,24 @@
 #include "base/environment.h"
 
+#include "base/steps.h"
+
 #include <fnmatch.h>
-#include <stddef.h>
+#include <stdlib.h>
 
 static bool matches(const char *text, const char *patterns)
 {
     return fnmatch(patterns, text, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+/* A launcher that starts `record` itself has set these before it, so they look inherited. */
+static bool places_rank(const char *name)
+{
+    return matches(name, "@(?(LOCAL_|GROUP_|NODE_|CROSS_)RANK|?(LOCAL_|GROUP_)WORLD_SIZE|@(LOCAL|CROSS)_SIZE|"
+                         "MASTER_@(ADDR|PORT)|TORCHELASTIC_*|@(OMPI|MV2)_COMM_WORLD_*|PMI_@(RANK|SIZE)|"
+                         "MPI_LOCAL@(RANKID|NRANKS))") ||
+           matches(name,
+                   "SLURM_@(PROCID|LOCALID|NODEID|NTASKS|NPROCS|NNODES|?(N|STEP_)TASKS_PER_NODE|JOB?(_)ID|"
+                   "JOB_NAME|@(JOB|STEP)_NUM_@(NODES|TASKS)|?(JOB_|STEP_)NODELIST)");
 }
 
 bool st_variable_matters(const char *name)
@@ -15,7 +28,8 @@ bool st_variable_matters(const char *name)
                    "TRITON|CUBLAS|CUBLASLT|CUDNN|NCCL|GLOO|NVTE|ACCELERATE|FSDP|DS)_*") ||
            matches(name, "@(PYTHONPATH|PYTHONHOME|PYTHONHASHSEED|PYTHONOPTIMIZE|PYTHONNOUSERSITE|"
                          "PYTHONSAFEPATH|LD_LIBRARY_PATH|LD_PRELOAD|NVIDIA_TF32_OVERRIDE|"
-                         "CUDA_DEVICE_MAX_CONNECTIONS|RANK|LOCAL_RANK|WORLD_SIZE|LOCAL_WORLD_SIZE)");
+                         "CUDA_DEVICE_MAX_CONNECTIONS)") ||
+           places_rank(name);
 }
 
 bool st_variable_looks_secret(const char *name, const char *value)
@@ -32,4 +46,37 @@ bool st_variable_is_incidental(const char *name)
 {
     return matches(name, "@(_|PWD|OLDPWD|SHLVL|PS[0-9]|LINES|COLUMNS|DISPLAY|LS_COLORS|COLORTERM|MAIL|"
                          "@(TERM|SSH_|TMUX|XDG_|DBUS_|LESS|VSCODE_|BASH_|PYTEST_)*)");
+}
+
+static st_task task_from(const char *index, const char *count)
+{
+    return (st_task){st_environment_count(index, -1), st_environment_count(count, 0)};
+}
+
+/* A batch script and an interactive shell are alone, whatever SLURM_NTASKS says of their allocation. */
+static st_task slurm_task(void)
+{
+    st_task task = task_from("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+    if (!task.count && (task.index > 0 || getenv("SLURM_STEP_ID")))
+        task.count = st_environment_count("SLURM_NTASKS", 0);
+    task.count = task.index < 0 || getenv("SLURM_PTY_PORT") ? 0 : task.count;
+    return task;
+}
+
+st_task st_scheduled_task(void)
+{
+    st_task task = task_from("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+    if (task.index < 0)
+        task = task_from("PMI_RANK", "PMI_SIZE");
+    return task.index < 0 ? slurm_task() : task;
+}
+
+st_task st_own_task(void)
+{
+    st_task task = task_from("RANK", "WORLD_SIZE");
+    if (task.index >= 0)
+        return task;
+    st_task scheduled = st_scheduled_task();
+    scheduled.count = task.count && scheduled.index >= 0 ? task.count : scheduled.count;
+    return scheduled;
 }

@@ -1,8 +1,9 @@
-/* Which environment variables a trace may hold. */
+/* Which environment variables a trace may hold, and what launchers say through them. */
 #ifndef ST_ENVIRONMENT_H
 #define ST_ENVIRONMENT_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* It can change arithmetic, imports or the ranks' layout. */
 bool st_variable_matters(const char *name);
@@ -11,5 +12,16 @@ bool st_variable_looks_secret(const char *name, const char *value);
 
 /* It describes a terminal, a shell or a login, so nobody misses it in a replay. */
 bool st_variable_is_incidental(const char *name);
+
+/* One of the processes that a launcher started. What it does not say is -1 and 0. */
+typedef struct {
+    int64_t index, count;
+} st_task;
+
+/* This process as mpirun or srun numbers it. */
+st_task st_scheduled_task(void);
+
+/* The same, unless RANK is set. */
+st_task st_own_task(void);
 
 #endif

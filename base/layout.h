@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+/* In a run that other nodes or a requeue may join, each `record` has a directory with all the rest. */
+#define ST_NODE_PREFIX "node-"
 #define ST_RUN_FILE "run.h5"
 #define ST_END_FILE "end.h5"
 #define ST_STALL_FILE "stall.h5"

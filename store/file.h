@@ -6,16 +6,27 @@
 #include "base/log.h"
 
 enum {
-    ST_RUN_ID_SIZE = 33
+    ST_RUN_ID_SIZE = 33,
+    ST_NODE_NAME_SIZE = 64
 };
 
 /* A trace's directory. Each file carries the run's identifier and its own name, so one that was
  * swapped or renamed is noticed. */
 typedef struct {
-    st_path root;             /* absolute */
-    const char *shown;        /* as the user typed it */
-    char run[ST_RUN_ID_SIZE]; /* if empty, reading a file sets it */
+    st_path root;                 /* absolute */
+    const char *shown;            /* as the user typed it */
+    char run[ST_RUN_ID_SIZE];     /* if empty, reading a file sets it */
+    char node[ST_NODE_NAME_SIZE]; /* if the root is one node's directory of a trace, its name */
 } st_store;
+
+/* A name that no other `record` has, not even one of the same run on the same machine. */
+static inline const char *st_store_writer(const st_store *store)
+{
+    return store->node[0] ? store->node : store->run;
+}
+
+/* The path of one of the store's files in the whole trace. */
+void st_store_full_name(st_path full, const st_store *store, const char *name);
 
 bool st_store_has(const st_store *store, const char *name);
 

@@ -14,6 +14,11 @@ bool st_store_has(const st_store *store, const char *name)
     return st_path_set(path, "%s/%s", store->root, name) && access(path, F_OK) == 0;
 }
 
+void st_store_full_name(st_path full, const st_store *store, const char *name)
+{
+    st_path_set(full, "%s%s%s", store->node, store->node[0] ? "/" : "", name);
+}
+
 static bool read_attribute(hid_t file, const char *name, hid_t type, void *value)
 {
     hid_t attribute = H5Aopen(file, name, H5P_DEFAULT);
@@ -87,6 +92,8 @@ static bool check_identity(st_store *store, hid_t file, const char *name, st_err
 {
     char run[ST_RUN_ID_SIZE];
     st_path written_as;
+    st_path full;
+    st_store_full_name(full, store, name);
     if (!read_text_attribute(file, "run", run, sizeof run) ||
         !read_text_attribute(file, "name", written_as, sizeof written_as))
         return st_fail(error, "it does not say which run it belongs to");
@@ -94,7 +101,7 @@ static bool check_identity(st_store *store, hid_t file, const char *name, st_err
         memcpy(store->run, run, sizeof run);
     if (strcmp(run, store->run) != 0)
         return st_fail(error, "it belongs to another run");
-    return strcmp(written_as, name) == 0 || st_fail(error, "it was written as %s", written_as);
+    return strcmp(written_as, full) == 0 || st_fail(error, "it was written as %s", written_as);
 }
 
 /* Turns places among a file's blobs into paths and file offsets. */

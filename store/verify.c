@@ -47,6 +47,15 @@ static bool check_rank(st_verification *result, st_trace *trace, const st_rank *
     return check(result, &log, read, error);
 }
 
+static bool check_node(st_verification *result, st_node *node, st_error *error)
+{
+    st_log *own[] = {&node->run, &node->end, &node->stall};
+    for (size_t i = 0; i < ST_COUNT(own); i++)
+        if (own[i]->entries.count && !check(result, own[i], true, error))
+            return false;
+    return true;
+}
+
 bool st_verify(st_verification *result, st_trace *trace, st_error *error)
 {
     st_trace_find_missing(trace, true, &result->problems);
@@ -56,9 +65,8 @@ bool st_verify(st_verification *result, st_trace *trace, st_error *error)
     for (size_t i = 0; i < trace->other_ranks.count; i++)
         if (!check_rank(result, trace, &trace->other_ranks.items[i], error))
             return false;
-    st_log *own[] = {&trace->run, &trace->end, &trace->stall};
-    for (size_t i = 0; i < ST_COUNT(own); i++)
-        if (own[i]->entries.count && !check(result, own[i], true, error))
+    for (size_t i = 0; i < trace->nodes.count; i++)
+        if (!check_node(result, &trace->nodes.items[i], error))
             return false;
     return true;
 }

@@ -111,6 +111,8 @@ bool st_file_write(const st_store *store, const char *name, const st_log *log, c
 {
     st_path path;
     st_path partial;
+    st_path full;
+    st_store_full_name(full, store, name);
     if (log->exhausted)
         return st_fail(error, "cannot write %s/%s: out of memory", store->shown, name);
     int file = -1;
@@ -118,7 +120,7 @@ bool st_file_write(const st_store *store, const char *name, const st_log *log, c
         st_path_set(partial, "%s.%d.partial", path, getpid()))
         file = open(partial, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     st_extent extent = {ST_SEAL_SIZE, 0};
-    bool written = file >= 0 && write_tables(partial, store->run, name, log, &extent) &&
+    bool written = file >= 0 && write_tables(partial, store->run, full, log, &extent) &&
                    write_blobs(file, log, bytes, extent) && st_seal_write(file, extent) &&
                    (!durable || fsync(file) == 0) && publish(partial, path);
     int cause = errno;

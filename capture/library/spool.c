@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/frame.h"
 #include "base/layout.h"
+#include "base/steps.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -22,7 +23,7 @@ static const int new_file = O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC;
 bool st_spool_claim(st_spool *spool, const char *trace, int64_t rank)
 {
     st_path path;
-    for (spool->attempt = 0;; spool->attempt++) {
+    for (spool->attempt = st_environment_count("TORCHELASTIC_RESTART_COUNT", 0);; spool->attempt++) {
         if (!st_path_set(path, "%s/" ST_ATTEMPT_DIRECTORY, trace, spool->attempt) ||
             (mkdir(path, 0700) != 0 && errno != EEXIST) ||
             !st_path_set(path, "%s/" ST_RANK_DIRECTORY, trace, spool->attempt, rank))

@@ -13,7 +13,8 @@ typedef struct {
     st_map stored; /* digests whose bytes are in this file already */
 } st_spool;
 
-/* Takes the first attempt in which this rank is free. All of these are false with errno set. */
+/* Takes the first attempt in which this rank is free, from torchrun's count of restarts on. All of these
+ * are false with errno set. */
 bool st_spool_claim(st_spool *spool, const char *trace, int64_t rank);
 bool st_spool_open_single(st_spool *spool, const char *path);
 bool st_spool_start_file(st_spool *spool, int64_t step);

@@ -1,0 +1,134 @@
+#include "store/node.h"
+
+#include "base/layout.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define HEX "[0-9a-f]"
+
+bool st_is_node_name(const char *name)
+{
+    return strlen(name) < ST_NODE_NAME_SIZE &&
+           fnmatch(ST_NODE_PREFIX "*-" HEX HEX HEX HEX HEX HEX HEX HEX, name, FNM_PATHNAME) == 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strverscmp(*(char *const *)a, *(char *const *)b);
+}
+
+size_t st_list_nodes(const char *directory, st_strings *names)
+{
+    DIR *listing = opendir(directory);
+    size_t others = 0;
+    for (struct dirent *entry; listing && (entry = readdir(listing));) {
+        if (st_is_node_name(entry->d_name))
+            ST_ADD(*names, st_format("%s", entry->d_name));
+        else
+            others += strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+    }
+    if (listing)
+        closedir(listing);
+    if (names->count)
+        qsort(names->items, names->count, sizeof *names->items, compare_names);
+    return others;
+}
+
+void st_node_file_name(st_path path, const st_node *node, const char *file)
+{
+    st_path_set(path, "%s%s%s", node->name ? node->name : "", node->name ? "/" : "", file);
+}
+
+/* Writers hold shared locks on their directories. Another reader's probe lasts microseconds. */
+bool st_is_in_use(const st_store *store, const char *name)
+{
+    st_path path;
+    st_path_set(path, "%s/%s", store->root, name);
+    int file = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool locked = file >= 0;
+    for (int tries = 0; locked && tries < 3; tries++) {
+        if (tries)
+            usleep(tries * 2000);
+        locked = flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    }
+    if (file >= 0)
+        close(file);
+    return locked;
+}
+
+static bool read_if_present(st_store *store, const st_node *node, const char *file, st_log *log,
+                            st_error *error)
+{
+    st_path name;
+    st_node_file_name(name, node, file);
+    return !st_store_has(store, name) || st_file_read(store, name, log, error);
+}
+
+bool st_node_read(st_store *store, st_node *node, st_error *error)
+{
+    st_path name;
+    st_node_file_name(name, node, ST_RUN_FILE);
+    /* In this order, so that a run that ends meanwhile is not taken for killed. */
+    bool in_use = st_is_in_use(store, node->name ? node->name : "");
+    bool read = st_file_read(store, name, &node->run, error) &&
+                read_if_present(store, node, ST_END_FILE, &node->end, error) &&
+                read_if_present(store, node, ST_STALL_FILE, &node->stall, error);
+    node->running = in_use && node->end.entries.count == 0;
+    return read;
+}
+
+void st_node_free(st_node *node)
+{
+    free(node->name);
+    st_log_free(&node->run);
+    st_log_free(&node->end);
+    st_log_free(&node->stall);
+}
+
+static bool list_attempt(const st_store *store, const char *directory, st_rank rank, st_ranks *ranks,
+                         st_error *error)
+{
+    st_numbers numbers = {0};
+    bool listed = st_list_numbered(directory, "rank-%" PRId64, &numbers) ||
+                  st_fail(error, "cannot list %s: %s", directory, strerror(errno));
+    for (size_t i = 0; listed && i < numbers.count; i++) {
+        st_rank found = rank;
+        found.number = numbers.items[i];
+        listed = st_rank_list(store, &found, error);
+        if (found.segments.count || found.snapshots.count)
+            ST_ADD(*ranks, found);
+    }
+    free(numbers.items);
+    return listed;
+}
+
+bool st_node_list_ranks(const st_store *store, const st_node *node, st_ranks *ranks, st_error *error)
+{
+    st_path root;
+    st_numbers attempts = {0};
+    st_path_set(root, "%s/%s", store->root, node->name ? node->name : ".");
+    bool listed = st_list_numbered(root, ST_ATTEMPT_DIRECTORY, &attempts) ||
+                  st_fail(error, "cannot list %s: %s", store->shown, strerror(errno));
+    for (size_t i = 0; listed && i < attempts.count; i++) {
+        st_path directory;
+        st_path_set(directory, "%s/" ST_ATTEMPT_DIRECTORY, root, attempts.items[i]);
+        listed = list_attempt(store, directory, (st_rank){.attempt = attempts.items[i], .node = node->name},
+                              ranks, error);
+    }
+    free(attempts.items);
+    return listed;
+}
+
+void st_ranks_free(st_ranks *ranks)
+{
+    for (size_t i = 0; i < ranks->count; i++)
+        st_rank_free(&ranks->items[i]);
+    free(ranks->items);
+    *ranks = (st_ranks){0};
+}
