@@ -238,7 +238,7 @@ static void detach_and_run(recorder *self)
 int st_recorder_start(const st_store *store, const st_recorder_options *options, int lock, st_error *error)
 {
     struct sockaddr_un address;
-    socklen_t size = st_recorder_address(&address, store->run);
+    socklen_t size = st_recorder_address(&address, st_store_writer(store));
     int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     int pair[2] = {-1, -1};
     pid_t child = -1;
