@@ -19,6 +19,8 @@ static const struct option all_options[] = {
     {"allow-network", no_argument, NULL, 'N'},  {"verbose", no_argument, NULL, 'v'},
     {"launch-ring", no_argument, NULL, 'R'},    {"on-stream", no_argument, NULL, 'O'},
     {"under", required_argument, NULL, 'U'},    {"list", no_argument, NULL, 'l'},
+    {"run-id", required_argument, NULL, 'I'},   {"attempt", required_argument, NULL, 'a'},
+    {"launcher", required_argument, NULL, 'L'}, {"nodes", required_argument, NULL, 'n'},
 };
 
 static bool parse_size(const char *text, int64_t *bytes)
@@ -67,12 +69,23 @@ static const char *take_value(st_arguments *arguments, int letter, const char *v
         arguments->replay.under = value;
         arguments->replay.verbose = true;
         return *value ? NULL : "a command";
+    case 'I':
+        arguments->run_id = value;
+        return *value ? NULL : "a name";
+    case 'L':
+        arguments->replay.launcher = value;
+        return value[strspn(value, " \t")] ? NULL : "a command";
+    case 'n':
+        return st_parse_count(value, &arguments->replay.nodes) && arguments->replay.nodes
+                   ? NULL
+                   : "a number from 1 up";
     case 'w':
         arguments->replay.withhold = value;
         return st_withhold_check(value);
     default: {
         int64_t *number = letter == 's'   ? &arguments->step
                           : letter == 'f' ? &arguments->from
+                          : letter == 'a' ? &arguments->attempt
                                           : &arguments->rank;
         return st_parse_count(value, number) ? NULL : "a number from 0 up";
     }
@@ -102,7 +115,8 @@ static bool take_option(st_arguments *arguments, int letter, st_error *error)
 bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv,
                         bool *wants_help, st_error *error)
 {
-    *arguments = (st_arguments){.reporter = &st_text_reporter, .step = -1, .from = -1, .rank = -1};
+    *arguments =
+        (st_arguments){.reporter = &st_text_reporter, .step = -1, .from = -1, .rank = -1, .attempt = -1};
     struct option options[ST_COUNT(all_options) + 1] = {all_options[0]};
     for (size_t i = 1, count = 1; i < ST_COUNT(all_options); i++)
         if (strchr(command->options, all_options[i].val))
@@ -131,6 +145,8 @@ bool st_parse_arguments(st_arguments *arguments, const st_command *command, int 
     arguments->replay.command = arguments->command = optind < argc ? argv + optind : NULL;
     if (arguments->command && !strchr(command->options, 'c'))
         return st_fail(error, "unexpected argument \"%s\"", argv[optind]);
+    if (arguments->replay.nodes && !arguments->replay.launcher)
+        return st_fail(error, "--nodes needs --launcher");
     return arguments->trace_count >= command->least_traces ||
            st_fail(error, "%s needs %s", command->name, command->least_traces > 1 ? "two traces" : "a trace");
 }

@@ -6,14 +6,14 @@ static int run(const st_arguments *arguments, st_error *error)
     st_trace first;
     st_trace second = {0};
     st_verdict verdict = {0};
-    bool done = st_trace_open(&first, arguments->traces[0], error);
+    bool done = st_open_argument(&first, arguments, 0, error);
     if (done && arguments->trace_count == 1)
         done = st_bisect_one(&verdict, &first, &arguments->replay, error);
     else if (done && arguments->command)
         done = st_fail(error,
                        "two runs have a command each, so bisect takes none. Next: leave out what follows --");
     else if (done)
-        done = st_trace_open(&second, arguments->traces[1], error) &&
+        done = st_open_argument(&second, arguments, 1, error) &&
                st_bisect_two(&verdict, &first, &second, &arguments->replay, error);
     if (done)
         arguments->reporter->verdict(&verdict);
@@ -30,7 +30,7 @@ const st_command st_bisect_command = {
             "       steptrace bisect GOOD BAD [OPTIONS]\n\n"
             "Finds the cause of one run's failure, or where two runs part. It replays the steps in\n"
             "question, with the job's writes going to a scratch directory.\n\n" ST_REPLAY_HELP,
-    .options = "jJNvc",
+    .options = "jaLnJNvc",
     .least_traces = 1,
     .most_traces = 2,
     .run = run,

@@ -17,11 +17,11 @@ typedef struct {
     size_t trace_count;
     char **command; /* after "--", or NULL */
 
-    int64_t step, from, rank; /* -1 unless given */
+    int64_t step, from, rank, attempt; /* -1 unless given */
     st_replay_options replay;
     bool list;
 
-    const char *output, *events;
+    const char *output, *events, *run_id;
     int64_t snapshot_every, disk_budget;
     double hang_timeout;
     bool kill_on_hang, deterministic, launch_ring;
@@ -36,11 +36,14 @@ typedef struct {
 } st_command;
 
 extern const st_command st_record_command, st_show_command, st_replay_command, st_bisect_command,
-    st_diff_command, st_verify_command, st_events_command, st_doctor_command;
+    st_diff_command, st_verify_command, st_events_command, st_doctor_command, st_node_command;
 
 /* `argv` starts at the subcommand's name. Sets `wants_help` rather than going on, if it was asked for. */
 bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv,
                         bool *wants_help, st_error *error);
+
+/* Opens the attempt that was asked for in one of the traces. Close it even if this fails. */
+bool st_open_argument(st_trace *trace, const st_arguments *arguments, size_t index, st_error *error);
 
 static inline int st_exit_status(const st_verdict *verdict)
 {
@@ -49,7 +52,12 @@ static inline int st_exit_status(const st_verdict *verdict)
                                              : ST_EXIT_INCONCLUSIVE;
 }
 
+#define ST_ATTEMPT_HELP "  --attempt N      an earlier start of a job that was restarted, counted from 0\n"
+
 #define ST_REPLAY_HELP \
+    ST_ATTEMPT_HELP \
+    "  --launcher WORDS run the ranks on several nodes, such as 'srun -N 2 --ntasks-per-node 1'\n" \
+    "  --nodes N        how many copies the launcher starts, if it is not srun or mpirun\n" \
     "  --no-jump        run the loop from its start instead of jumping to a snapshot\n" \
     "  --allow-network  let the job connect beyond its own ranks\n" \
     "  --verbose        show the job's output\n" \

@@ -30,8 +30,7 @@ static int run(const st_arguments *arguments, st_error *error)
     }
     st_trace trace;
     st_log log = {0};
-    bool read =
-        st_trace_open(&trace, arguments->traces[0], error) && read_events(&trace, arguments, &log, error);
+    bool read = st_open_argument(&trace, arguments, 0, error) && read_events(&trace, arguments, &log, error);
     if (read)
         arguments->reporter->events(arguments->step, &log);
     st_log_free(&log);
@@ -41,9 +40,9 @@ static int run(const st_arguments *arguments, st_error *error)
 
 const st_command st_events_command = {
     .name = "events",
-    .help = "Usage: steptrace events DIR --step N [--rank R] [--json]\n\n"
+    .help = "Usage: steptrace events DIR --step N [--rank R] [--attempt N] [--json]\n\n"
             "Lists the operators and kernels that record --events stored of a step. Runs nothing.\n",
-    .options = "jsr",
+    .options = "jsra",
     .least_traces = 1,
     .most_traces = 1,
     .run = run,

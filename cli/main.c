@@ -5,8 +5,8 @@
 #include <string.h>
 
 static const st_command *const commands[] = {
-    &st_record_command, &st_show_command,   &st_replay_command, &st_bisect_command,
-    &st_diff_command,   &st_verify_command, &st_events_command, &st_doctor_command,
+    &st_record_command, &st_show_command,   &st_replay_command, &st_bisect_command, &st_diff_command,
+    &st_verify_command, &st_events_command, &st_doctor_command, &st_node_command,
 };
 
 static const char help[] =

@@ -3,6 +3,7 @@
 #include "capture/recorder/job.h"
 #include "capture/recorder/recorder.h"
 #include "cli/cli.h"
+#include "cli/identity.h"
 #include "cli/job.h"
 
 #include <signal.h>
@@ -44,7 +45,7 @@ static void prepare_job(const void *argument)
     note_inherited_variables();
     st_job_add_adapter(&self->installation);
     setenv(ST_ENV_TRACE, self->store.root, 1);
-    setenv(ST_ENV_RUN, self->store.run, 1);
+    setenv(ST_ENV_RUN, st_store_writer(&self->store), 1);
     st_job_set_number(ST_ENV_SNAPSHOT_EVERY, arguments->snapshot_every);
     st_job_set_number(ST_ENV_RECORD_BYTES, self->disk_budget / 2);
     st_job_set_number(ST_ENV_DETERMINISTIC, arguments->deterministic);
@@ -72,7 +73,10 @@ static bool create_trace(recording *self, int *lock, st_error *error)
     st_log_add_text(&run, STEPTRACE_SETTING, "steptrace", STEPTRACE_VERSION);
     st_log_add_number(&run, STEPTRACE_SETTING, "snapshot_every", arguments->snapshot_every);
     st_log_add_number(&run, STEPTRACE_SETTING, "deterministic", arguments->deterministic);
-    bool created = st_trace_create(&self->store, arguments->output, &run, lock, error);
+    st_identity identity;
+    bool created = st_identity_find(&identity, arguments->command, arguments->run_id)
+                       ? st_trace_join(&self->store, arguments->output, &identity, &run, lock, error)
+                       : st_trace_create(&self->store, arguments->output, &run, lock, error);
     st_log_free(&run);
     struct statvfs disk;
     self->disk_budget = arguments->disk_budget;
@@ -80,17 +84,20 @@ static bool create_trace(recording *self, int *lock, st_error *error)
         self->disk_budget = statvfs(self->store.root, &disk) == 0
                                 ? (int64_t)(disk.f_bavail * disk.f_frsize / 2)
                                 : INT64_MAX / 4;
+    if (!arguments->disk_budget && self->store.node[0]) /* they may all write to this disk */
+        self->disk_budget /= identity.writers;
     return created;
 }
 
+/* Of this node alone: the others may not have ended, and a thousand would each read them all. */
 static void summarise(const recording *self)
 {
     st_trace trace;
     st_outcome outcome = {0};
     st_error error = {0};
-    char *path = st_quote((const char *[]){self->store.shown, NULL});
+    char *path = st_quote((const char *[]){self->arguments->output, NULL});
     const st_symptom *symptom = &outcome.symptom;
-    if (!st_trace_open(&trace, self->store.shown, &error) || !st_outcome_read(&outcome, &trace, &error))
+    if (!st_trace_open_own(&trace, &self->store, &error) || !st_outcome_read(&outcome, &trace, &error))
         st_say("%s", error.text);
     else if (symptom->kind && outcome.first)
         st_say("rank %" PRId64 ", step %" PRId64 ": %.*s. Next: steptrace bisect %s", symptom->rank,
@@ -101,6 +108,8 @@ static void summarise(const recording *self)
         st_say("%s", st_no_step_advice);
     for (size_t i = 0; i < outcome.notes.count; i++)
         st_say("%s", outcome.notes.items[i]);
+    if (trace.missing.count && !self->store.node[0] && !symptom->kind)
+        st_say("nothing said that other nodes join this run. Next: if they do, give each the same --run-id");
     free(path);
     st_outcome_free(&outcome);
     st_trace_close(&trace);
@@ -150,7 +159,8 @@ const st_command st_record_command = {
     .help =
         "Usage: steptrace record -o DIR [OPTIONS] -- CMD\n\n"
         "Runs CMD, unedited, and keeps a trace of its training steps. Exits with CMD's status.\n\n"
-        "  -o, --output DIR    a new or empty directory for the trace\n"
+        "  -o, --output DIR    a new or empty directory for the trace, or one that holds this run\n"
+        "  --run-id NAME       the same on all nodes (default: from Slurm, MPI or the rendezvous)\n"
         "  --snapshot-every N  save the state every N steps (default: as often as 1% overhead allows)\n"
         "  --events STEPS      also hash every operator in these steps: 14, 10-12,20 or all\n"
         "  --disk-budget SIZE  such as 20G (default: half of the free space)\n"
@@ -160,6 +170,6 @@ const st_command st_record_command = {
         "  --deterministic     switch on PyTorch's deterministic algorithms\n\n"
         "Example:\n"
         "  steptrace record -o run -- python train.py --lr 3e-4\n",
-    .options = "oSETHBDRc",
+    .options = "oISETHBDRc",
     .run = run,
 };

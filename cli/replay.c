@@ -24,8 +24,8 @@ static int run(const st_arguments *arguments, st_error *error)
     st_replay replay = {0};
     int64_t first = arguments->from < 0 ? arguments->step : arguments->from;
     st_request request = {.options = arguments->replay, .first = first, .last = arguments->step};
-    bool ran = st_trace_open(&trace, arguments->traces[0], error) &&
-               check_rank(&trace, arguments->rank, error) && st_replay_run(&replay, &trace, &request, error);
+    bool ran = st_open_argument(&trace, arguments, 0, error) && check_rank(&trace, arguments->rank, error) &&
+               st_replay_run(&replay, &trace, &request, error);
     if (ran)
         arguments->reporter->replay(arguments->step, &replay, arguments->list);
     int status = !ran ? -1 : replay.fidelity == ST_DIVERGED ? ST_EXIT_FINDING : ST_EXIT_OK;
@@ -49,7 +49,7 @@ const st_command st_replay_command = {
             "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
             "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
             "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP,
-    .options = "jsfrwlOUJNvc",
+    .options = "jsfrwlOUaLnJNvc",
     .least_traces = 1,
     .most_traces = 1,
     .run = run,

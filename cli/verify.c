@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "cli/cli.h"
 
 static int run(const st_arguments *arguments, st_error *error)
@@ -11,6 +12,8 @@ static int run(const st_arguments *arguments, st_error *error)
     }
     if (checked)
         arguments->reporter->verification(arguments->traces[0], &result);
+    if (checked && trace.missing.count)
+        st_say("only the ranks that have files were checked. Next: steptrace show %s", arguments->traces[0]);
     int status = !checked ? -1 : result.problems.count ? ST_EXIT_FINDING : ST_EXIT_OK;
     st_strings_free(&result.problems);
     st_trace_close(&trace);

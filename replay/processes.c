@@ -7,11 +7,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Once a rank has ended, the others may wait for it for ever. */
-enum {
-    STRAGGLER_SECONDS = 60
-};
-
 void st_supervision_begin(st_supervision *supervision)
 {
     const int signals[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT};
@@ -34,6 +29,13 @@ void st_supervision_enter_child(const st_supervision *supervision)
     sigprocmask(SIG_SETMASK, &supervision->before, NULL);
 }
 
+bool st_is_interrupted(void)
+{
+    sigset_t held;
+    return sigpending(&held) == 0 && (sigismember(&held, SIGINT) || sigismember(&held, SIGTERM) ||
+                                      sigismember(&held, SIGHUP) || sigismember(&held, SIGQUIT));
+}
+
 static size_t reap(st_process *ranks, size_t count)
 {
     size_t running = 0;
@@ -45,8 +47,8 @@ static size_t reap(st_process *ranks, size_t count)
     return running;
 }
 
-/* Every child is a rank or an orphan of one, and ending it hands its own children over. */
-static void end_descendants(void)
+/* Ending a child hands its own children over. */
+void st_end_descendants(void)
 {
     st_path path;
     st_path_set(path, "/proc/self/task/%d/children", getpid());
@@ -67,7 +69,7 @@ bool st_supervision_wait(st_supervision *supervision, st_process *ranks, size_t 
     size_t running;
     while ((running = reap(ranks, count)) > 0 && !supervision->interruption && st_steady_time() < deadline &&
            !gives_up(argument)) {
-        int64_t soon = st_steady_time() + (int64_t)STRAGGLER_SECONDS * ST_SECOND;
+        int64_t soon = st_steady_time() + (int64_t)ST_STRAGGLER_SECONDS * ST_SECOND;
         if (running < count && soon < deadline)
             deadline = soon;
         int received =
@@ -82,7 +84,7 @@ bool st_supervision_wait(st_supervision *supervision, st_process *ranks, size_t 
             waitpid(ranks[i].id, &ranks[i].status, 0);
         }
     }
-    end_descendants();
+    st_end_descendants();
     return running == 0;
 }
 

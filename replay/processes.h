@@ -7,6 +7,11 @@
 #include <stddef.h>
 #include <sys/types.h>
 
+/* Once a rank has ended, the others may wait for it for ever. */
+enum {
+    ST_STRAGGLER_SECONDS = 60
+};
+
 typedef struct {
     pid_t id;
     int status;
@@ -23,6 +28,11 @@ void st_supervision_begin(st_supervision *supervision);
 
 /* For a rank, between fork and exec. */
 void st_supervision_enter_child(const st_supervision *supervision);
+
+/* Whether such a signal is waiting. It is left for st_supervision_end. */
+bool st_is_interrupted(void);
+
+void st_end_descendants(void);
 
 /* Waits for the ranks and then ends all their descendants. False if the time ran out, or if `gives_up`, which
  * is asked now and then, said so. */

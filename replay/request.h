@@ -9,6 +9,8 @@ typedef struct {
     char *const *command; /* instead of the recorded one, or NULL */
     const char *withhold; /* classes of state that are not restored, separated by commas, or NULL */
     const char *under;    /* the shell words of a tool that runs the command, or NULL */
+    const char *launcher; /* the shell words that run a command on each node, or NULL for this machine */
+    int64_t nodes;        /* how many copies of that command they start, or 0 if the user did not say */
     bool no_jump, allow_network, verbose, on_stream;
 } st_replay_options;
 

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <ftw.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,6 @@
 #include <unistd.h>
 
 enum {
-    TAIL_BYTES = 8192,
     OPEN_DIRECTORIES = 32
 };
 
@@ -26,6 +26,11 @@ bool st_scratch_make(st_path scratch, st_error *error)
                            "cannot make a scratch directory in %s: %s. Next: set TMPDIR to a directory "
                            "with room for what the job writes",
                            parent, strerror(errno));
+}
+
+void st_scratch_file(st_path path, const char *scratch, const char *what, int64_t rank)
+{
+    st_path_set(path, "%s/engine/%s-%" PRId64, scratch, what, rank);
 }
 
 static int open_up(const char *path, const struct stat *status, int type, struct FTW *place)
@@ -67,10 +72,10 @@ void st_read_tail(const char *path, size_t count, st_strings *lines)
     FILE *file = fopen(path, "re");
     if (!file)
         return;
-    char text[TAIL_BYTES + 1];
-    if (fseek(file, -TAIL_BYTES, SEEK_END) != 0)
+    char text[ST_TAIL_BYTES + 1];
+    if (fseek(file, -ST_TAIL_BYTES, SEEK_END) != 0)
         rewind(file);
-    text[fread(text, 1, TAIL_BYTES, file)] = '\0';
+    text[fread(text, 1, ST_TAIL_BYTES, file)] = '\0';
     fclose(file);
     ST_ARRAY(char *) all = {0};
     for (char *rest = NULL, *line = strtok_r(text, "\r\n", &rest); line; line = strtok_r(NULL, "\r\n", &rest))

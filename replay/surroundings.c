@@ -40,6 +40,11 @@ const char *st_recorded_directory(const st_log *launch)
     return st_log_text(launch, launch_of(launch)->file);
 }
 
+char *st_recorded_setting(const st_log *launch, const char *name)
+{
+    return text_of(launch, st_value_find(launch, launch_of(launch), STEPTRACE_SETTING, name));
+}
+
 void st_apply_environment(const st_log *launch)
 {
     const st_entry *entry = launch_of(launch);

@@ -8,6 +8,9 @@
 st_strings st_recorded_command(const st_log *launch);
 const char *st_recorded_directory(const st_log *launch);
 
+/* A text such as its "host", or "" if the launch lacks it. The caller frees it. */
+char *st_recorded_setting(const st_log *launch, const char *name);
+
 /* Sets the recorded variables in this process, and unsets those that matter and were not set. */
 void st_apply_environment(const st_log *launch);
 

@@ -5,17 +5,17 @@
 
 #include "replay/isolate/change.h"
 #include "replay/isolate/path.h"
+#include "replay/isolate/ports.h"
 
 enum {
-    TCP_STATE_LISTEN = 0x0a
+    DOOR_SECONDS = 10
 };
 
-/* Facts about sockets are empty files, such as "tcp-29500" and "inode-81726". */
 static int fact_path(char *out, const char *kind, uint64_t number)
 {
     char name[16 + NUMBER_SIZE];
     format_number(stpcpy(stpcpy(name, kind), "-"), number);
-    return scratch_path(out, "overlay/sockets", name);
+    return scratch_path(out, ST_SOCKET_FACTS, name);
 }
 
 static void add_fact(const char *kind, uint64_t number)
@@ -68,16 +68,6 @@ void peers_add(int fd)
     errno = saved;
 }
 
-/* IPv4 addresses take their mapped form, so that one comparison serves both families. */
-static struct in6_addr host_of(const struct sockaddr *address)
-{
-    if (address->sa_family == AF_INET6)
-        return ((const struct sockaddr_in6 *)address)->sin6_addr;
-    struct in6_addr host = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
-    host.s6_addr32[3] = ((const struct sockaddr_in *)address)->sin_addr.s_addr;
-    return host;
-}
-
 static bool is_interface_address(const struct in6_addr *host)
 {
     struct ifaddrs *interfaces = NULL;
@@ -88,7 +78,7 @@ static bool is_interface_address(const struct in6_addr *host)
         if (!each->ifa_addr ||
             (each->ifa_addr->sa_family != AF_INET && each->ifa_addr->sa_family != AF_INET6))
             continue;
-        struct in6_addr own = host_of(each->ifa_addr);
+        struct in6_addr own = st_host_of(each->ifa_addr);
         found = IN6_ARE_ADDR_EQUAL(&own, host);
     }
     freeifaddrs(interfaces);
@@ -97,7 +87,7 @@ static bool is_interface_address(const struct in6_addr *host)
 
 static bool is_this_host(const union address *address)
 {
-    struct in6_addr host = host_of(&address->any);
+    struct in6_addr host = st_host_of(&address->any);
     if (IN6_IS_ADDR_LOOPBACK(&host) || IN6_IS_ADDR_UNSPECIFIED(&host))
         return true;
     if (IN6_IS_ADDR_V4MAPPED(&host) && (host.s6_addr[12] == IN_LOOPBACKNET || host.s6_addr32[3] == 0))
@@ -105,56 +95,62 @@ static bool is_this_host(const union address *address)
     return is_interface_address(&host);
 }
 
-static const char *skip_fields(const char *text, int count)
-{
-    for (text += strspn(text, " "); count > 0; count--) {
-        text += strcspn(text, " ");
-        text += strspn(text, " ");
-    }
-    return text;
-}
-
-/* A row of /proc/net/tcp has the local "address:port" in field 1, the state in 3 and the inode in 9. */
-static bool row_is_stranger(const char *row, unsigned port, bool listeners_only)
-{
-    const char *colon = strchr(skip_fields(row, 1), ':');
-    if (!colon || strtoul(colon + 1, NULL, 16) != port)
-        return false;
-    if (listeners_only && strtoul(skip_fields(row, 3), NULL, 16) != TCP_STATE_LISTEN)
-        return false;
-    return !has_fact("inode", strtoull(skip_fields(row, 9), NULL, 10));
-}
-
-/* A port that the job once bound may since have gone to another program, and the recorded job may still be
- * running on the rendezvous port. */
-static bool stranger_holds(const char *protocol, const char *version, unsigned port)
-{
-    char row[256];
-    stpcpy(stpcpy(stpcpy(row, "/proc/net/"), protocol), version);
-    FILE *table = libc.fopen(row, "re");
-    if (!table)
-        return false;
-    bool found = false;
-    while (!found && fgets(row, sizeof row, table))
-        found = row_is_stranger(row, port, strcmp(protocol, "tcp") == 0);
-    fclose(table);
-    return found;
-}
-
 static bool is_own_port(const char *protocol, unsigned port)
 {
     const char *master = getenv("MASTER_PORT");
     bool rendezvous = master && strcmp(protocol, "tcp") == 0 && strtoul(master, NULL, 10) == port;
-    if (strcmp(protocol, "ip") == 0 || (!rendezvous && !has_fact(protocol, port)))
+    return st_port_is_ours(&(st_ports){isolation.scratch, libc.fopen}, protocol, port, rendezvous);
+}
+
+static bool door_says_yes(const st_door *door, st_port_question question)
+{
+    union address address;
+    socklen_t length = st_door_address(&address.storage, door);
+    int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
         return false;
-    return !stranger_holds(protocol, "", port) && !stranger_holds(protocol, "6", port);
+    struct timeval limit = {.tv_sec = DOOR_SECONDS};
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    char greeting[ST_GREETING_SIZE];
+    char answer = 0;
+    if (TEMP_FAILURE_RETRY(libc.connect(fd, &address.any, length)) == 0 &&
+        TEMP_FAILURE_RETRY(recv(fd, greeting, sizeof greeting, MSG_WAITALL)) == sizeof greeting &&
+        TEMP_FAILURE_RETRY(send(fd, &question, sizeof question, MSG_NOSIGNAL)) == sizeof question)
+        TEMP_FAILURE_RETRY(recv(fd, &answer, 1, 0));
+    close(fd);
+    return answer == 1;
+}
+
+/* Only the other machine knows which of its ports are this replay's. Sets `is_node` if it runs any ranks. */
+static bool is_port_of_node(const char *protocol, const union address *address, bool *is_node)
+{
+    char path[PATH_MAX];
+    int fd = path_join(path, isolation.scratch, ST_DOORS_FILE) == 0
+                 ? libc.openat(AT_FDCWD, path, O_RDONLY | O_CLOEXEC)
+                 : -1;
+    if (fd < 0)
+        return false;
+    struct in6_addr host = st_host_of(&address->any);
+    st_port_question question = {port_of(address), strcmp(protocol, "udp") == 0};
+    bool found = false;
+    for (st_door door; !found && read(fd, &door, sizeof door) == sizeof door;) {
+        if (IN6_ARE_ADDR_EQUAL(&door.host, &host)) {
+            *is_node = true;
+            found = door_says_yes(&door, question);
+        }
+    }
+    close(fd);
+    return found;
 }
 
 int peers_check_internet(int fd, const union address *address)
 {
     const char *protocol = protocol_of(fd);
     bool local = is_this_host(address);
-    if (local && is_own_port(protocol, port_of(address)))
+    bool is_node = local;
+    if (strcmp(protocol, "ip") != 0 &&
+        (local ? is_own_port(protocol, port_of(address)) : is_port_of_node(protocol, address, &is_node)))
         return 0;
     char host[INET6_ADDRSTRLEN] = "";
     char text[INET6_ADDRSTRLEN + 16];
@@ -163,7 +159,7 @@ int peers_check_internet(int fd, const union address *address)
               host, sizeof host);
     snprintf(text, sizeof text, v6 ? "[%s]:%u" : "%s:%u", host, port_of(address));
     peers_report(protocol, text);
-    return fail(local ? ECONNREFUSED : ENETUNREACH);
+    return fail(is_node ? ECONNREFUSED : ENETUNREACH);
 }
 
 int peers_check_abstract(const union address *address, socklen_t length)

@@ -1,0 +1,18 @@
+#include "cli/cli.h"
+#include "replay/gather.h"
+
+bool st_open_argument(st_trace *trace, const st_arguments *arguments, size_t index, st_error *error)
+{
+    const char *path = arguments->traces[index];
+    /* Of two runs, the restarts that matter are those of the bad one. */
+    int64_t attempt = index + 1 == arguments->trace_count ? arguments->attempt : -1;
+    if (!st_trace_open_attempt(trace, path, attempt, error))
+        return false;
+    /* Nothing can have joined a run of one machine. */
+    if (!arguments->replay.launcher || trace->missing.count == 0 || !trace->ranks.items[0].node)
+        return true;
+    if (!st_gather(trace, &arguments->replay, error))
+        return false;
+    st_trace_close(trace);
+    return st_trace_open_attempt(trace, path, attempt, error);
+}
