@@ -232,6 +232,8 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
     if (trace->ranks.count == 0)
         return st_fail(error, "step %" PRId64 " was never recorded: %s has no steps. Next: steptrace show %s",
                        request->last, trace->store.shown, trace->store.shown);
+    if (!st_trace_has_all_ranks(trace, error))
+        return false;
     plan->start = choose_start(trace, request);
     for (size_t i = 0; i < trace->ranks.count; i++)
         if (!plan_rank(plan, trace, &trace->ranks.items[i], request, error))
