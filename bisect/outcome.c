@@ -238,10 +238,7 @@ static void add_notes(st_outcome *outcome, const st_trace *trace)
             ST_ADD(outcome->notes, st_format("Rank %" PRId64 ", step %" PRId64 ": %s.", rank->rank,
                                              rank->ignored.step, rank->ignored.message));
     }
-    if (trace->attempts > 1 && trace->ranks.count)
-        ST_ADD(outcome->notes,
-               st_format("The command started PyTorch %zu times; this is attempt %" PRId64 ".",
-                         trace->attempts, trace->ranks.items[0].attempt));
+    st_trace_describe(trace, &outcome->notes);
     if (outcome->steps == 0 && outcome->status == ST_FINISHED && !(outcome->first && outcome->first->gap))
         ST_ADD(outcome->notes, st_format("%s", st_no_step_advice));
 }
