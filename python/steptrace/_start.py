@@ -8,7 +8,7 @@ import torch
 
 import steptrace
 
-from . import _compiled, _hooks, _native, _settings
+from . import _compiled, _hooks, _native, _rendezvous, _settings
 from ._guard import guarded
 from ._rank import Rank
 
@@ -30,6 +30,8 @@ def start() -> None:
     _hooks.install(rank)
     atexit.register(rank.at_exit)
     os.register_at_fork(after_in_child=rank.after_fork)
+    if mode == _native.REPLAY:
+        _rendezvous.redirect()
     if mode == _native.REPLAY or "STEPTRACE_EVENTS" in os.environ:
         _compiled.install(lambda: rank.events)
         guarded(rank.attach)()  # step 0 starts here
