@@ -92,3 +92,21 @@ st_short st_show_list(const int64_t *numbers, size_t count)
     shown.text[used] = ']';
     return shown;
 }
+
+st_short st_show_ranks(const int64_t *ranks, size_t count)
+{
+    st_short shown;
+    size_t length = (size_t)sprintf(shown.text, count == 1 ? "rank" : "ranks");
+    for (size_t i = 0, last = 0; i < count; i = ++last) {
+        if (length > sizeof shown.text / 2) {
+            sprintf(shown.text + length, " and %zu more", count - i);
+            break;
+        }
+        while (last + 1 < count && ranks[last + 1] == ranks[last] + 1)
+            last++;
+        length += (size_t)sprintf(shown.text + length, "%s %" PRId64, i ? "," : "", ranks[i]);
+        if (last > i)
+            length += (size_t)sprintf(shown.text + length, "-%" PRId64, ranks[last]);
+    }
+    return shown;
+}

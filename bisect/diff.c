@@ -26,7 +26,7 @@ static char *describe_parting(const st_parting *parting)
                      is_loss ? "" : " ", parting->name, st_point_name(parting->point), parting->description);
 }
 
-static void report_difference(st_verdict *verdict, const st_difference *difference, int64_t rank)
+static void report_difference(st_verdict *verdict, const st_difference *difference)
 {
     for (size_t i = 0; i < difference->context.count; i++) {
         const st_parting *parting = &difference->context.items[i];
@@ -40,8 +40,8 @@ static void report_difference(st_verdict *verdict, const st_difference *differen
         st_verdict_note(verdict, st_format("The first stored event that differs is %s.", difference->event));
     const st_parting *first = &difference->first;
     if (difference->count) {
-        verdict->symptom =
-            (st_symptom){"divergence", first->place.step, rank, describe_parting(first), {0}, NULL};
+        verdict->symptom = (st_symptom){
+            "divergence", first->place.step, difference->rank, describe_parting(first), {0}, NULL};
         verdict->conclusion = ST_FOUND;
     }
 }
@@ -54,28 +54,41 @@ static bool has_same_ranks(const st_trace *good, const st_trace *bad)
     return good->ranks.count == bad->ranks.count;
 }
 
-/* Leaves the earliest difference of any rank. */
-static bool compare_ranks(st_difference *earliest, int64_t *rank, st_trace *good, st_trace *bad,
-                          st_error *error)
+/* A difference reaches the other ranks with the update, if not before. */
+static bool is_earlier(const st_difference *a, const st_difference *b)
+{
+    if (!a->count || !b->count)
+        return a->count || (!b->count && a->steps < b->steps);
+    const st_parting *own = &a->first;
+    const st_parting *other = &b->first;
+    return own->place.step != other->place.step ? own->place.step < other->place.step
+                                                : own->point < other->point;
+}
+
+static bool compare_ranks(st_difference *earliest, st_trace *good, st_trace *bad, st_error *error)
 {
     for (size_t i = 0; i < bad->ranks.count; i++) {
         st_difference next;
         bool read = st_difference_find(&next, good, bad, bad->ranks.items[i].number, error);
-        bool is_earlier = i == 0 || next.steps < earliest->steps || (next.count && !earliest->count);
-        st_difference_free(is_earlier ? earliest : &next);
-        *earliest = is_earlier ? next : *earliest;
-        *rank = is_earlier ? bad->ranks.items[i].number : *rank;
+        bool replaces = i == 0 || is_earlier(&next, earliest);
+        st_difference_free(replaces ? earliest : &next);
+        *earliest = replaces ? next : *earliest;
         if (!read)
             return false;
     }
     return true;
 }
 
+static bool has_failed(const st_outcome *outcome)
+{
+    return outcome->status == ST_FAILED || outcome->status == ST_HUNG;
+}
+
 static void judge_agreement(st_verdict *verdict, st_outcome *outcomes, int64_t steps)
 {
     st_outcome *good = &outcomes[ST_GOOD];
     st_outcome *bad = &outcomes[ST_BAD];
-    if (bad->status == ST_FAILED && good->status != ST_FAILED) {
+    if (has_failed(bad) && !has_failed(good)) {
         verdict->symptom = bad->symptom;
         bad->symptom = (st_symptom){0};
         verdict->conclusion = ST_FOUND;
@@ -98,15 +111,14 @@ bool st_diff(st_verdict *verdict, st_difference *difference, st_trace *good, st_
     st_outcome outcomes[ST_SIDES] = {0};
     bool read =
         st_outcome_read(&outcomes[ST_GOOD], good, error) && st_outcome_read(&outcomes[ST_BAD], bad, error);
-    *bad_failed = outcomes[ST_BAD].status == ST_FAILED;
-    int64_t rank = 0;
+    *bad_failed = has_failed(&outcomes[ST_BAD]);
     if (read && (!has_same_ranks(good, bad) || !bad->ranks.count)) {
         st_verdict_give_up(verdict, st_format("the runs cannot be compared: %s has %zu ranks and %s has %zu",
                                               good->store.shown, good->ranks.count, bad->store.shown,
                                               bad->ranks.count));
     } else if (read) {
-        read = note_settings(verdict, good, bad, error) && compare_ranks(difference, &rank, good, bad, error);
-        report_difference(verdict, difference, rank);
+        read = note_settings(verdict, good, bad, error) && compare_ranks(difference, good, bad, error);
+        report_difference(verdict, difference);
         if (!difference->count)
             judge_agreement(verdict, outcomes, difference->steps);
     }

@@ -171,7 +171,7 @@ static char *first_differing_event(const st_log *good, const st_log *bad)
 bool st_difference_find(st_difference *difference, st_trace *good, st_trace *bad, int64_t rank,
                         st_error *error)
 {
-    *difference = (st_difference){.first.place.step = -1};
+    *difference = (st_difference){.first.place.step = -1, .rank = rank};
     st_map seen = {0};
     pair runs;
     pair_open(&runs, good, bad, rank);
@@ -189,12 +189,12 @@ bool st_difference_find(st_difference *difference, st_trace *good, st_trace *bad
     return pair_close(&runs);
 }
 
-bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, uint16_t role, const char *name,
-                     int64_t last, st_error *error)
+bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, int64_t rank, uint16_t role,
+                     const char *name, int64_t last, st_error *error)
 {
     *place = (st_place){-1, 0};
     pair runs;
-    pair_open(&runs, good, bad, bad->ranks.items[0].number);
+    pair_open(&runs, good, bad, rank);
     while (pair_next(&runs, error) && runs.bad.step <= last) {
         ST_EACH_ENTRY (point, &runs.bad.log) {
             const st_value *value =

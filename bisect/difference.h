@@ -15,8 +15,9 @@ typedef struct {
 
 typedef struct {
     st_parting first; /* among what training depends on: model inputs, losses and state tensors */
-    size_t count;     /* of those that differ at the same point */
-    double distance;  /* the largest among them */
+    int64_t rank;
+    size_t count;    /* of those that differ at the same point */
+    double distance; /* the largest among them */
     /* Generators, hyperparameters, modes and batches that had parted by then. They may explain it,
      * but alone they prove nothing: a logger may draw random numbers too. */
     ST_ARRAY(st_parting) context;
@@ -31,8 +32,8 @@ void st_difference_free(st_difference *difference);
 
 /* Where the named value last went from equal to different, up to step `last`; or else where it first
  * differed. */
-bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, uint16_t role, const char *name,
-                     int64_t last, st_error *error);
+bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, int64_t rank, uint16_t role,
+                     const char *name, int64_t last, st_error *error);
 
 bool st_value_is_material(const st_log *log, const st_entry *point, const st_value *value);
 

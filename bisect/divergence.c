@@ -242,7 +242,7 @@ st_origin st_divergence_trace(st_divergence *divergence, const st_entry *point, 
     for (int i = 0; i < ST_SIDES; i++)
         memset(divergence->sides[i].followed, 0, log_of(divergence, i)->values.count * sizeof(bool));
     tracer self = {.divergence = divergence};
-    const st_entry *twin = st_twin_point(bad, point, good);
+    const st_entry *twin = st_entry_is_event(point) ? NULL : st_twin_point(bad, point, good);
     for (size_t i = 0; twin && i < point->value_count; i++) {
         const st_value *value = &bad->values.items[point->first_value + i];
         if (name ? value != st_value_find(bad, point, role, name) : !st_value_is_material(bad, point, value))
@@ -251,6 +251,8 @@ st_origin st_divergence_trace(st_divergence *divergence, const st_entry *point, 
         if ((other || name) && differs(divergence, ST_BAD, value, other))
             ST_ADD(self.leads, ((lead){ST_BAD, value, other}));
     }
+    if (st_entry_is_event(point))
+        follow_reads(&self, ST_BAD, point, NULL);
     if (point->kind == STEPTRACE_FAILURE)
         follow_failure(&self, point);
     while (self.leads.count)

@@ -45,7 +45,7 @@ void st_divergence_init(st_divergence *divergence, const st_log *good, const st_
 void st_divergence_free(st_divergence *divergence);
 
 /* The earliest origin of the differences at a point of the bad run: those of the named value, or
- * without a name those of the inputs, losses and state, or of what a failure was about. */
+ * without a name those of the inputs, losses and state, or of what a failure was about, or an event read. */
 st_origin st_divergence_trace(st_divergence *divergence, const st_entry *point, uint16_t role,
                               const char *name);
 

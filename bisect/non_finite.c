@@ -27,6 +27,11 @@ static st_cause earlier_of(st_cause a, st_cause b)
         return b.kind > a.kind ? b : a;
     if ((a.kind >= ST_CAUSE_EARLIER) != (b.kind >= ST_CAUSE_EARLIER))
         return a.kind >= ST_CAUSE_EARLIER ? a : b;
+    if (a.taint != b.taint && a.entry && b.entry)
+        return b.entry->step < a.entry->step ||
+                       (b.entry->step == a.entry->step && b.entry->time < a.entry->time)
+                   ? b
+                   : a;
     return b.entry < a.entry ? b : a;
 }
 
@@ -38,20 +43,20 @@ static st_cause outside_cause(const st_taint *taint, const st_value *value)
     const st_value *name = st_flow_name(flow, value, false);
     const st_tensor_history *past = name ? st_history_find(taint->history, flow->log, name) : NULL;
     if (past && past->since > 0 && past->since <= taint->first_step)
-        return (st_cause){ST_CAUSE_EARLIER, reader, name};
+        return (st_cause){ST_CAUSE_EARLIER, reader, name, taint};
     if (is_mask_like(value) || (past && name->role == STEPTRACE_BUFFER && !value->summary.nans))
-        return (st_cause){ST_CAUSE_MASK, reader, name};
+        return (st_cause){ST_CAUSE_MASK, reader, name, taint};
     const st_value *batch = st_flow_name(flow, value, true);
     if (batch && (taint->first_step == 0 || st_flow_owner(flow, batch)->step > taint->first_step ||
                   st_flow_owner(flow, batch)->kind == STEPTRACE_FETCH))
-        return (st_cause){ST_CAUSE_DATA, st_flow_owner(flow, batch), batch};
+        return (st_cause){ST_CAUSE_DATA, st_flow_owner(flow, batch), batch, taint};
     bool was_constant =
         past && (past->since == 0 || (past->since < 0 && past->first_nans + past->first_infinities));
     bool was_given =
         name && !(name->flags & STEPTRACE_LONG_LIVED) && st_flow_owner(flow, name)->step > taint->first_step;
     if (was_constant || was_given || taint->first_step == 0)
-        return (st_cause){ST_CAUSE_DATA, reader, name};
-    return (st_cause){past ? ST_CAUSE_UNSEEN : ST_CAUSE_UNKNOWN, reader, name};
+        return (st_cause){ST_CAUSE_DATA, reader, name, taint};
+    return (st_cause){past ? ST_CAUSE_UNSEEN : ST_CAUSE_UNKNOWN, reader, name, taint};
 }
 
 st_cause st_taint_cause(const st_taint *taint, const st_value *value)
@@ -86,24 +91,40 @@ static st_cause cause_of_reads(const st_taint *taint, const st_entry *entry)
 }
 
 /* NaNs explain the most and minus infinity the least, since that may be a mask made by arithmetic. */
+typedef struct {
+    st_cause by_kind[3];
+    bool had_positive;
+} inheritance;
+
+/* Without a `write`, every read counts. */
+static void inherit(inheritance *from, const st_taint *taint, const st_entry *entry, const st_value *write)
+{
+    ST_EACH_VALUE (read, taint->flow.log, entry) {
+        if ((write ? !st_flow_feeds(read, write) : read->role != STEPTRACE_READ) ||
+            !st_non_finite(&read->summary) || st_flow_is_leftover(&taint->flow, read))
+            continue;
+        size_t kind = read->summary.nans ? 0 : read->summary.positive_infinities ? 1 : 2;
+        from->had_positive |= read->summary.positive_infinities > 0;
+        from->by_kind[kind] = earlier_of(from->by_kind[kind], st_taint_cause(taint, read));
+    }
+}
+
 static st_cause inherited_cause(const st_taint *taint, const st_entry *entry, const st_value *write,
                                 bool *changed)
 {
-    st_cause by_kind[3] = {{0}};
-    bool had_positive = false;
-    ST_EACH_VALUE (read, taint->flow.log, entry) {
-        if (!st_flow_feeds(read, write) || !st_non_finite(&read->summary) ||
-            st_flow_is_leftover(&taint->flow, read))
-            continue;
-        size_t kind = read->summary.nans ? 0 : read->summary.positive_infinities ? 1 : 2;
-        had_positive |= read->summary.positive_infinities > 0;
-        by_kind[kind] = earlier_of(by_kind[kind], st_taint_cause(taint, read));
-    }
-    *changed = write->summary.nans || (write->summary.positive_infinities && !had_positive);
-    for (size_t i = 0; i < ST_COUNT(by_kind); i++)
-        if (is_strong(by_kind[i]))
-            return by_kind[i];
-    return earlier_of(earlier_of(by_kind[0], by_kind[1]), by_kind[2]);
+    inheritance from = {0};
+    st_senders senders = {0};
+    inherit(&from, taint, entry, write);
+    if (taint->find_senders)
+        taint->find_senders(taint->context, taint, entry, &senders);
+    for (size_t i = 0; i < senders.count; i++)
+        inherit(&from, senders.items[i].taint, senders.items[i].entry, NULL);
+    free(senders.items);
+    *changed = write->summary.nans || (write->summary.positive_infinities && !from.had_positive);
+    for (size_t i = 0; i < ST_COUNT(from.by_kind); i++)
+        if (is_strong(from.by_kind[i]))
+            return from.by_kind[i];
+    return earlier_of(earlier_of(from.by_kind[0], from.by_kind[1]), from.by_kind[2]);
 }
 
 static st_cause cause_of_write(const st_taint *taint, const st_entry *entry, const st_value *write,
@@ -116,7 +137,7 @@ static st_cause cause_of_write(const st_taint *taint, const st_entry *entry, con
         (inherited.kind == ST_CAUSE_MASK && !changed))
         return inherited;
     if (entry->flags & STEPTRACE_UNWRITTEN)
-        return (st_cause){ST_CAUSE_UNWRITTEN, entry, write};
+        return (st_cause){ST_CAUSE_UNWRITTEN, entry, write, taint};
     const char *scalars = st_log_text(log, entry->detail);
     bool given_nan = strstr(scalars, "NaN") != NULL;
     bool from_outside = st_flow_brings_in_data(log, entry);
@@ -125,10 +146,11 @@ static st_cause cause_of_write(const st_taint *taint, const st_entry *entry, con
     bool from_host =
         given_nan || (is_arithmetic && strstr(scalars, "Infinity")) || (from_outside && !is_mask_like(write));
     if (from_host && is_strong(on_host)) /* it went through item() */
-        return on_host.entry ? on_host : (st_cause){on_host.kind, entry, NULL};
+        return on_host.entry ? on_host : (st_cause){on_host.kind, entry, NULL, taint};
     if (!write->summary.nans && (strstr(scalars, "Infinity") || (from_outside && is_mask_like(write))))
-        return (st_cause){ST_CAUSE_MASK, entry, write};
-    return (st_cause){from_outside ? ST_CAUSE_DATA : ST_CAUSE_OPERATOR, entry, from_outside ? NULL : write};
+        return (st_cause){ST_CAUSE_MASK, entry, write, taint};
+    return (st_cause){from_outside ? ST_CAUSE_DATA : ST_CAUSE_OPERATOR, entry, from_outside ? NULL : write,
+                      taint};
 }
 
 /* Collating a batch only moves what the dataset holds, so the batch is the place to name. */
@@ -139,8 +161,8 @@ static void blame_batch(st_taint *taint, const st_entry *fetch)
             continue;
         ST_EACH_WRITE (write, &taint->flow, value) {
             st_cause *cause = &taint->causes[st_flow_index(&taint->flow, write)];
-            if (cause->kind == ST_CAUSE_DATA || cause->kind == ST_CAUSE_UNKNOWN)
-                *cause = (st_cause){ST_CAUSE_DATA, fetch, value};
+            if (cause->taint == taint && (cause->kind == ST_CAUSE_DATA || cause->kind == ST_CAUSE_UNKNOWN))
+                *cause = (st_cause){ST_CAUSE_DATA, fetch, value, taint};
         }
     }
 }
@@ -169,18 +191,23 @@ void st_taint_init(st_taint *taint, const st_log *log, const st_history *history
     *taint = (st_taint){.history = history, .first_step = first_step};
     st_flow_init(&taint->flow, log);
     taint->causes = st_allocate(log->values.count, sizeof *taint->causes);
-    st_cause on_host = {.kind =
-                            first_step > 0 && starts_with_bad_number(log) ? ST_CAUSE_UNKNOWN : ST_CAUSE_NONE};
-    ST_EACH_ENTRY (entry, log) {
+    taint->on_host.kind = first_step > 0 && starts_with_bad_number(log) ? ST_CAUSE_UNKNOWN : ST_CAUSE_NONE;
+}
+
+void st_taint_advance(st_taint *taint, size_t end)
+{
+    const st_log *log = taint->flow.log;
+    while (taint->done < end) {
+        const st_entry *entry = &log->entries.items[taint->done++];
         if (entry->kind == STEPTRACE_FETCH)
             blame_batch(taint, entry);
         if (st_entry_is_work(entry) && entry->flags & STEPTRACE_HOST_READ &&
             is_strong(cause_of_reads(taint, entry)))
-            on_host = cause_of_reads(taint, entry);
+            taint->on_host = cause_of_reads(taint, entry);
         ST_EACH_VALUE (write, log, entry)
             if (write->role == STEPTRACE_WRITE && st_non_finite(&write->summary))
                 taint->causes[st_flow_index(&taint->flow, write)] =
-                    cause_of_write(taint, entry, write, on_host);
+                    cause_of_write(taint, entry, write, taint->on_host);
     }
 }
 

@@ -20,18 +20,34 @@ typedef enum {
 
 typedef struct {
     st_cause_kind kind;
-    const st_entry *entry; /* that wrote it, or else that first read it */
-    const st_value *value; /* that it wrote, or else the tensor's name if it has one */
+    const st_entry *entry;        /* that wrote it, or else that first read it */
+    const st_value *value;        /* that it wrote, or else the tensor's name if it has one */
+    const struct st_taint *taint; /* of the rank whose entry that is */
 } st_cause;
 
+/* An event on any rank, whose taint has got as far as that. */
 typedef struct {
+    const struct st_taint *taint;
+    const st_entry *entry;
+} st_sender;
+
+typedef ST_ARRAY(st_sender) st_senders;
+
+typedef struct st_taint {
     st_flow flow;
     const st_history *history; /* up to the first replayed step */
     int64_t first_step;
     st_cause *causes; /* by value, for writes */
+    size_t done;      /* the entries whose writes have their causes */
+    st_cause on_host;
+    /* Adds the events that sent what `entry` receives, if it does. May be NULL. */
+    void (*find_senders)(void *context, const struct st_taint *taint, const st_entry *entry,
+                         st_senders *senders);
+    void *context;
 } st_taint;
 
 void st_taint_init(st_taint *taint, const st_log *log, const st_history *history, int64_t first_step);
+void st_taint_advance(st_taint *taint, size_t end);
 void st_taint_free(st_taint *taint);
 
 st_cause st_taint_cause(const st_taint *taint, const st_value *value);

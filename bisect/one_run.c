@@ -1,9 +1,14 @@
 /* Finds the cause of one run's failure. */
 #include "bisect/one_run.h"
+#include "bisect/ranks/standstill.h"
 #include "replay/ending.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
+
+enum {
+    KINDS_OF_LEAD = 4
+};
 
 /* A job that was killed in the midst of its work has nothing to replay. */
 static bool ended_in_step(st_search *self, bool *ended, st_error *error)
@@ -13,29 +18,69 @@ static bool ended_in_step(st_search *self, bool *ended, st_error *error)
     if (!*ended)
         return true;
     st_log records = {0};
-    bool read = st_read_steps(self->trace, self->trace->ranks.items,
-                              symptom->step > 0 ? symptom->step - 1 : 0, symptom->step, &records, error);
+    bool read = st_read_steps(self->trace, self->rank, symptom->step > 0 ? symptom->step - 1 : 0,
+                              symptom->step, &records, error);
     if (strcmp(symptom->kind, "killed") == 0)
-        *ended = st_hang_patience(self->trace, &records) > 0;
+        *ended = st_hang_patience(self->trace, &records) > 0 &&
+                 (self->all->ranks.count == 1 || self->all->standstill->is_hang);
     st_log_free(&records);
     return read;
 }
 
-/* A loss that was not finite once is reported only where nothing worse happened. */
-static bool find_lead(const st_search *self, st_lead *from)
+/* A loss that was not finite once is reported only where nothing worse happened, or before a step that took
+ * another path. `worst` counts down from the state to such a loss. */
+static bool find_lead(const st_search *self, const st_rank_outcome *rank, int worst, st_lead *from)
 {
-    const st_rank_outcome *outcome = self->outcome;
-    if (outcome->bad_state.step >= 0)
-        *from = (st_lead){outcome->bad_state, st_format("%s", outcome->bad_tensor), false};
-    else if (outcome->lasting_loss.step >= 0)
-        *from = (st_lead){outcome->lasting_loss, NULL, false};
-    else if (outcome->stuck_scaler >= 0)
-        *from = (st_lead){{outcome->stuck_scaler, -1}, NULL, true};
-    else if (outcome->bad_loss.step >= 0 && self->verdict->findings.count == 0)
-        *from = (st_lead){outcome->bad_loss, NULL, false};
-    else
-        return false;
+    const st_verdict *verdict = self->verdict;
+    const st_finding *first = verdict->findings.items;
+    bool matters = verdict->findings.count == 0 ||
+                   (strcmp(first->kind, "control_flow") == 0 && rank->bad_loss.step <= verdict->symptom.step);
+    const st_place places[] = {rank->bad_state,
+                               rank->lasting_loss,
+                               {rank->stuck_scaler, -1},
+                               matters ? rank->bad_loss : (st_place){-1, 0}};
+    *from = (st_lead){places[worst], NULL, worst == 2};
+    return from->place.step >= 0;
+}
+
+/* From the rank that shows it first. */
+static bool diagnose_numbers(st_search *self, st_error *error)
+{
+    const st_rank_outcome *ranks = self->all->ranks.items;
+    for (int worst = 0; worst < KINDS_OF_LEAD; worst++) {
+        st_lead from = {{INT64_MAX, 0}, NULL, false};
+        size_t rank = ST_NONE;
+        for (size_t i = 0; i < self->all->ranks.count; i++) {
+            st_lead lead;
+            if (find_lead(self, &ranks[i], worst, &lead) && lead.place.step < from.place.step) {
+                from = lead;
+                rank = i;
+            }
+        }
+        if (rank == ST_NONE)
+            continue;
+        bool found;
+        self->verdict->conclusion = ST_FOUND; /* this stands on its own replay */
+        if (!st_search_focus(self, rank, error))
+            return false;
+        from.name = worst == 0 ? st_format("%s", ranks[rank].bad_tensor) : NULL;
+        return st_diagnose_numbers(self, from, false, &found, error);
+    }
     return true;
+}
+
+/* A number that went bad after the step that took another path, or long before it, is another matter. */
+static void order_control_flow(st_verdict *verdict)
+{
+    st_finding *findings = verdict->findings.items;
+    for (size_t i = 1; i < verdict->findings.count; i++) {
+        int64_t later = findings[i].step - findings[0].step;
+        if (strcmp(findings[i].kind, "control_flow") != 0 || later == 0 || later == 1)
+            continue;
+        st_finding moved = findings[i];
+        memmove(findings + 1, findings, i * sizeof *findings);
+        findings[0] = moved;
+    }
 }
 
 static bool diagnose(st_search *self, st_error *error)
@@ -44,14 +89,15 @@ static bool diagnose(st_search *self, st_error *error)
     bool explained = false;
     bool ended = false;
     verdict->conclusion = ST_FOUND;
-    if (!ended_in_step(self, &ended, error) || (ended && !st_diagnose_failure(self, &explained, error)))
+    if (self->all->standstill->kind
+            ? !st_diagnose_standstill(self, &explained, error)
+            : !ended_in_step(self, &ended, error) || (ended && !st_diagnose_failure(self, &explained, error)))
         return false;
-    st_lead from;
-    if (!explained && find_lead(self, &from)) {
-        verdict->conclusion = ST_FOUND; /* this stands on its own replay */
-        if (!st_diagnose_numbers(self, from, false, &explained, error))
-            return false;
-    }
+    if (verdict->findings.count && strcmp(verdict->findings.items[0].kind, "stuck") == 0)
+        st_add_stacks(verdict->findings.items, &self->outcome->stacks);
+    if (!explained && !diagnose_numbers(self, error))
+        return false;
+    order_control_flow(verdict);
     if (verdict->findings.count == 0 && self->outcome->ignored.kind)
         return st_diagnose_ignored_error(self, error);
     if (verdict->findings.count == 0) {
@@ -86,8 +132,6 @@ static bool settle(st_verdict *verdict, const st_trace *trace, const st_outcome 
                            st_format("nothing is wrong in the %" PRId64 " recorded steps, but the recording "
                                      "ends before the job did",
                                      outcome->steps));
-    else if (verdict->symptom.kind && outcome->ranks.count > 1)
-        st_verdict_give_up(verdict, st_format("this version finds causes in jobs of one rank only"));
     else if (verdict->symptom.kind)
         return false;
     else if (outcome->steps == 0)
@@ -110,16 +154,18 @@ bool st_bisect_one(st_verdict *verdict, st_trace *trace, const st_replay_options
     outcome.symptom = (st_symptom){0};
     for (size_t i = 0; i < outcome.notes.count; i++)
         st_verdict_note(verdict, st_format("%s", outcome.notes.items[i]));
+    for (size_t i = 0; i < outcome.waits.count; i++)
+        ST_ADD(verdict->waits, st_format("%s", outcome.waits.items[i]));
+    st_search self = {verdict, trace, &outcome, .window = {.trace = trace, .request.options = *options}};
+    done = done &&
+           (!outcome.first || st_search_focus(&self, (size_t)(outcome.first - outcome.ranks.items), error));
     if (done && !settle(verdict, trace, &outcome)) {
-        st_search self = {verdict, trace, outcome.first,
-                          .window = {.trace = trace, .request.options = *options}};
         if (outcome.first->gap && strcmp(verdict->symptom.kind, "exit") == 0)
             verdict->symptom.kind = "non_finite"; /* the exit lies in the gap */
         done = diagnose(&self, error);
-        st_taint_free(&self.taint);
-        st_history_free(&self.history);
-        st_replay_free(&self.window.replay);
     }
+    done = done && (outcome.ranks.count < 2 || st_diagnose_drift(&self, error));
+    st_search_free(&self);
     st_outcome_free(&outcome);
     return done;
 }

@@ -3,15 +3,30 @@
 #define ST_ONE_RUN_H
 
 #include "bisect/non_finite.h"
+#include "bisect/ranks/exchanges.h"
 #include "bisect/search.h"
+
+/* What is known of a rank in the window's replay. It is worked out when it is first needed. */
+typedef struct {
+    st_history history;
+    st_taint taint;
+} st_rank_view;
 
 typedef struct {
     st_verdict *verdict;
     st_trace *trace;
-    const st_rank_outcome *outcome;
+    const st_outcome *all;
     st_window window;
-    st_history history;
-    st_taint taint;
+    st_exchanges exchanges;
+    st_rank_view *views;
+    st_error *error; /* for the views */
+    bool failed;
+
+    /* Of the rank that is being examined. */
+    const st_rank_outcome *outcome;
+    const st_rank *rank;
+    const st_history *history;
+    const st_taint *taint;
 } st_search;
 
 /* A value in the replayed steps to follow back from. */
@@ -22,6 +37,11 @@ typedef struct {
 } st_lead;
 
 /* one_run_replays.c */
+
+/* `rank` is a position in the trace's list. */
+bool st_search_focus(st_search *self, size_t rank, st_error *error);
+bool st_search_focus_on(st_search *self, const st_taint *taint, st_error *error);
+void st_search_free(st_search *self);
 
 bool st_search_show(st_search *self, int64_t last, int64_t depth, st_error *error);
 
@@ -45,7 +65,27 @@ bool st_diagnose_numbers(st_search *self, st_lead from, bool is_guess, bool *fou
  */
 bool st_diagnose_failure(st_search *self, bool *explained, st_error *error);
 
+/* For the operator that raised just before `end` in the replay, if one did. */
+bool st_diagnose_raise(st_search *self, const st_entry *end, bool *found, st_error *error);
+
 /* For a library call that failed in the recording, with nothing else wrong. */
 bool st_diagnose_ignored_error(st_search *self, st_error *error);
+
+/* one_run_ranks.c */
+
+bool st_diagnose_standstill(st_search *self, bool *explained, st_error *error);
+
+/* Puts what the watchdog saw of the examined rank into a finding. */
+void st_add_stacks(st_finding *finding, const st_stacks *stacks);
+
+/* one_run_drift.c */
+
+/* Adds a finding if weights that should be equal on several ranks are not. */
+bool st_diagnose_drift(st_search *self, st_error *error);
+
+/* one_run_leftover.c */
+
+/* For an exception about what an earlier step left behind. This moves the window. */
+bool st_diagnose_leftover(st_search *self, bool *found, st_error *error);
 
 #endif

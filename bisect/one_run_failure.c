@@ -2,6 +2,7 @@
 #include "bisect/bad_index.h"
 #include "bisect/blame.h"
 #include "bisect/one_run.h"
+#include "bisect/ranks/standstill.h"
 #include "bisect/stopped.h"
 #include "store/cursor.h"
 
@@ -11,10 +12,9 @@ static bool add_bad_index(st_search *self, const st_entry *failed, bool *found, 
 {
     st_log records = {0};
     const st_request *request = &self->window.request;
-    bool read = st_read_steps(self->trace, &self->trace->ranks.items[0], request->first, request->last,
-                              &records, error);
+    bool read = st_read_steps(self->trace, self->rank, request->first, request->last, &records, error);
     st_finding finding;
-    if ((*found = read && st_find_bad_index(&self->taint.flow, failed, &records, &finding)))
+    if ((*found = read && st_find_bad_index(&self->taint->flow, failed, &records, &finding)))
         st_verdict_insert(self->verdict, 0, finding);
     st_log_free(&records);
     return read;
@@ -59,6 +59,22 @@ static const st_entry *last_result(const st_log *log)
     return NULL;
 }
 
+bool st_diagnose_raise(st_search *self, const st_entry *end, bool *found, st_error *error)
+{
+    const st_log *log = &self->window.replay.log;
+    const st_entry *last = end;
+    while (last > log->entries.items && !st_entry_is_work(last))
+        last--;
+    *found = false;
+    if (!st_entry_is_work(last) || !(last->flags & STEPTRACE_FAILED) || last->error != end->error)
+        return true;
+    if (!add_bad_index(self, last, found, error))
+        return false;
+    if (!*found)
+        st_verdict_insert(self->verdict, 0, describe_exception(log, last));
+    return *found = true;
+}
+
 static bool diagnose_exception(st_search *self, bool *explained, st_error *error)
 {
     st_verdict *verdict = self->verdict;
@@ -78,19 +94,41 @@ static bool diagnose_exception(st_search *self, bool *explained, st_error *error
     const st_entry *root = *explained || verdict->trials != trials ? NULL
                            : failed                                ? failed
                                                                    : last_result(log);
-    return !root || st_search_look_behind(self, root, failed ? 0 : verdict->findings.count, explained, error);
+    if (root && !st_search_look_behind(self, root, failed ? 0 : verdict->findings.count, explained, error))
+        return false;
+    return *explained || failed || !place || st_diagnose_leftover(self, &found, error);
+}
+
+static void add_stuck(st_search *self, const char *how)
+{
+    st_finding finding = st_finding_in_step("stuck", self->verdict->symptom.step,
+                                            st_format("rank %" PRId64 " %s", self->rank->number, how));
+    finding.source = st_source_copy(st_last_place(self->outcome));
+    finding.phase = self->outcome->stacks.in_loader ? "data" : NULL;
+    st_verdict_insert(self->verdict, 0, finding);
 }
 
 bool st_diagnose_failure(st_search *self, bool *explained, st_error *error)
 {
     st_verdict *verdict = self->verdict;
     const st_symptom *symptom = &verdict->symptom;
+    bool is_hang = strcmp(symptom->kind, "hang") == 0 || strcmp(symptom->kind, "killed") == 0;
+    const st_stacks *stacks = &self->outcome->stacks;
+    if ((*explained = is_hang && stacks->in_loader)) { /* a replay is given its batches */
+        add_stuck(self, "is stuck in its data loader");
+        return true;
+    }
     if (!st_search_show(self, symptom->step, 1, error))
         return false;
     const st_replay *replay = &self->window.replay;
-    bool is_hang = strcmp(symptom->kind, "hang") == 0 || strcmp(symptom->kind, "killed") == 0;
-    if ((replay->symptom != ST_REPRODUCED && !(is_hang && replay->timed_out)) ||
-        replay->fidelity == ST_DIVERGED) {
+    bool is_back = replay->symptom == ST_REPRODUCED || (is_hang && replay->timed_out);
+    if ((*explained = is_hang && self->all->standstill->kind == ST_STUCK_RANK && stacks->source.file &&
+                      !(is_back && replay->timed_out && replay->fidelity != ST_DIVERGED))) {
+        verdict->reproduction = ST_NOT_REPRODUCED;
+        add_stuck(self, "was stuck at this line, which a replay gets past");
+        return true;
+    }
+    if (!is_back || replay->fidelity == ST_DIVERGED) {
         const char *kind = is_hang ? "stuck"
                            : strcmp(symptom->kind, "crash") == 0 || strcmp(symptom->kind, "fault") == 0
                                ? "fault"
@@ -113,7 +151,7 @@ bool st_diagnose_ignored_error(st_search *self, st_error *error)
     const st_symptom *ignored = &self->outcome->ignored;
     if (!st_search_show(self, ignored->step, 1, error))
         return false;
-    const st_entry *call = st_find_ignored_error(&self->taint.flow, NULL);
+    const st_entry *call = st_find_ignored_error(&self->taint->flow, NULL);
     self->verdict->conclusion = ST_FOUND;
     self->verdict->reproduction = call ? ST_REPRODUCED : ST_NOT_REPRODUCED;
     if (call)

@@ -3,6 +3,7 @@
 #include "bisect/one_run.h"
 #include "store/cursor.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 enum {
@@ -29,11 +30,11 @@ static st_cause follow(const st_search *self, const st_lead *from)
 {
     const st_log *log = &self->window.replay.log;
     if (from->place.ordinal < 0 && !from->scaler)
-        return st_taint_cause_of_failure(&self->taint, st_failed_operator(log));
+        return st_taint_cause_of_failure(self->taint, st_failed_operator(log));
     ST_EACH_ENTRY (entry, log)
         ST_EACH_VALUE (value, log, entry)
             if (is_led_to(log, entry, value, from))
-                return st_taint_cause(&self->taint, value);
+                return st_taint_cause(self->taint, value);
     return (st_cause){0};
 }
 
@@ -53,18 +54,23 @@ static bool chase(st_search *self, st_lead *from, st_cause *cause, st_error *err
 {
     int64_t depth = 1;
     for (int moves = 0;; moves++) {
+        size_t asked = (size_t)(self->rank - self->trace->ranks.items);
         if (!st_search_show(self, from->place.step, depth, error))
             return false;
         *cause = follow(self, from);
+        if (!st_search_focus_on(self, cause->taint, error))
+            return false;
         if (cause->kind < ST_CAUSE_EARLIER || moves == MOST_MOVES ||
             self->window.replay.fidelity == ST_DIVERGED)
             return true;
         if (cause->kind == ST_CAUSE_UNKNOWN) {
+            if (!st_search_focus(self, asked, error))
+                return false;
             depth *= 2;
             continue;
         }
         const st_log *log = &self->window.replay.log;
-        const st_tensor_history *past = st_history_find(&self->history, log, cause->value);
+        const st_tensor_history *past = st_history_find(self->history, log, cause->value);
         free(from->name);
         *from = (st_lead){
             {past->since, past->ordinal}, st_format("%s", st_log_text(log, cause->value->name)), false};
@@ -80,7 +86,7 @@ static const st_entry *last_dependent(const st_search *self, st_cause cause)
     ST_EACH_ENTRY (entry, log)
         ST_EACH_VALUE (value, log, entry)
             if (entry > last && value->role != STEPTRACE_WRITE &&
-                st_taint_cause(&self->taint, value).entry == cause.entry)
+                st_taint_cause(self->taint, value).entry == cause.entry)
                 last = entry;
     return last;
 }
@@ -95,8 +101,9 @@ static st_cause prefer_forward(const st_search *self, st_cause cause)
     ST_EACH_ENTRY (point, log)
         ST_EACH_VALUE (loss, log, point)
             if (point->step == cause.entry->step && point < cause.entry && loss->role == STEPTRACE_LOSS &&
-                st_taint_cause(&self->taint, loss).kind == ST_CAUSE_OPERATOR)
-                return st_taint_cause(&self->taint, loss);
+                st_taint_cause(self->taint, loss).kind == ST_CAUSE_OPERATOR &&
+                st_taint_cause(self->taint, loss).taint == self->taint)
+                return st_taint_cause(self->taint, loss);
     return cause;
 }
 
@@ -105,7 +112,7 @@ static st_cause see_through_native_code(const st_search *self, st_cause cause)
 {
     const st_log *log = &self->window.replay.log;
     const st_value *made = cause.kind == ST_CAUSE_DATA && cause.entry->kind == STEPTRACE_CALL && cause.value
-                               ? st_flow_next_write(&self->taint.flow, cause.value, NULL)
+                               ? st_flow_next_write(&self->taint->flow, cause.value, NULL)
                                : NULL;
     if (cause.kind != ST_CAUSE_UNSEEN && (!made || st_non_finite(&made->summary)))
         return cause;
@@ -115,9 +122,9 @@ static st_cause see_through_native_code(const st_search *self, st_cause cause)
         ST_EACH_VALUE (write, log, entry) {
             st_cause earlier =
                 write->role == STEPTRACE_WRITE && write->summary.nans + write->summary.positive_infinities
-                    ? st_taint_cause(&self->taint, write)
+                    ? st_taint_cause(self->taint, write)
                     : (st_cause){0};
-            if (earlier.kind != ST_CAUSE_OPERATOR)
+            if (earlier.kind != ST_CAUSE_OPERATOR || earlier.taint != self->taint)
                 continue;
             st_verdict_note(self->verdict, st_format("Not observed: from there, the number seems to pass "
                                                      "through NumPy or native code to %s:%d.",
@@ -140,7 +147,7 @@ static bool look_for_allocation(st_search *self, const char *name, bool *found, 
     const st_value *value = st_value_find(log, start, STEPTRACE_VARIABLE, name);
     value = value ? value : st_value_find(log, start, STEPTRACE_BUFFER, name);
     value = value ? value : st_value_find(log, start, STEPTRACE_WEIGHT, name);
-    st_cause cause = value ? st_taint_cause(&self->taint, value) : (st_cause){0};
+    st_cause cause = value ? st_taint_cause(self->taint, value) : (st_cause){0};
     if (!(*found = cause.kind == ST_CAUSE_UNWRITTEN))
         return true;
     st_finding finding =
@@ -159,8 +166,8 @@ static char *name_if_never_finite(const st_search *self, st_cause cause)
     const st_log *log = &self->window.replay.log;
     if (cause.kind != ST_CAUSE_DATA && cause.kind != ST_CAUSE_UNSEEN)
         return NULL;
-    const st_value *name = cause.value ? st_flow_name(&self->taint.flow, cause.value, false) : NULL;
-    const st_tensor_history *past = name ? st_history_find(&self->history, log, name) : NULL;
+    const st_value *name = cause.value ? st_flow_name(&self->taint->flow, cause.value, false) : NULL;
+    const st_tensor_history *past = name ? st_history_find(self->history, log, name) : NULL;
     return past && past->first_nans ? st_format("%s", st_log_text(log, name->name)) : NULL;
 }
 
@@ -179,7 +186,7 @@ static bool explain(st_search *self, st_cause cause, bool is_guess, bool *found,
         return false;
     *found = has_deeper || !is_guess || cause.kind != ST_CAUSE_UNWRITTEN;
     if (*found && (!has_deeper || cause.kind == ST_CAUSE_OPERATOR))
-        st_verdict_insert(verdict, has_deeper, st_describe_cause(&self->taint, cause));
+        st_verdict_insert(verdict, has_deeper, st_describe_cause(self->taint, cause));
     bool ran = !name || look_for_allocation(self, name, &has_deeper, error);
     if (name && has_deeper) { /* it did not come with the data after all */
         st_finding *reader = &verdict->findings.items[1];
@@ -196,12 +203,13 @@ bool st_diagnose_numbers(st_search *self, st_lead from, bool is_guess, bool *fou
 {
     st_verdict *verdict = self->verdict;
     st_cause cause;
+    const st_rank *seen_on = self->rank;
     bool ran = chase(self, &from, &cause, error);
     free(from.name);
     const st_replay *replay = &self->window.replay;
     *found = ran && !(is_guess && (cause.kind == ST_CAUSE_NONE || is_routine(&replay->log, cause)));
     if (!*found)
-        return ran;
+        return ran && st_search_focus(self, (size_t)(seen_on - self->trace->ranks.items), error);
     if (cause.kind == ST_CAUSE_NONE || replay->fidelity == ST_DIVERGED) {
         char *summary = st_format(
             "the recording holds a non-finite number here; not reproduced, so no operator is accused");
@@ -210,5 +218,9 @@ bool st_diagnose_numbers(st_search *self, st_lead from, bool is_guess, bool *fou
     }
     if (verdict->reproduction == ST_NO_SYMPTOM)
         verdict->reproduction = ST_REPRODUCED;
+    if (self->rank != seen_on)
+        st_verdict_note(verdict, st_format("The number reached rank %" PRId64 " from rank %" PRId64
+                                           ", through a collective, a send or the weights.",
+                                           seen_on->number, self->rank->number));
     return explain(self, see_through_native_code(self, prefer_forward(self, cause)), is_guess, found, error);
 }

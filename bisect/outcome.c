@@ -2,9 +2,12 @@
 
 #include "base/value.h"
 #include "bisect/history.h"
+#include "bisect/ranks/standstill.h"
 #include "store/cursor.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
+#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +24,9 @@ enum {
 
 typedef struct {
     st_rank_outcome *outcome;
+    st_traffic *traffic;
     st_history history;
+    double earlier_pause;
     double scale;
     int64_t skipping_since;
 } scan;
@@ -68,9 +73,11 @@ static void scan_update(scan *self, const st_log *log, const st_entry *entry)
     const st_value *first = NULL;
     st_place earliest = {-1, 0};
     outcome->steps = entry->step + 1;
+    self->earlier_pause = entry->step > 0 ? outcome->pace.pause : 0; /* step 0 holds the start-up */
+    outcome->pace.pause = 0;
     ST_EACH_VALUE (value, log, entry) {
         if (value->role == STEPTRACE_SCALER &&
-            strcmp(st_log_text(log, value->name), "GradScaler._scale") == 0)
+            fnmatch("@(GradScaler._scale|loss_scale)", st_log_text(log, value->name), FNM_EXTMATCH) == 0)
             scan_scale(self, entry, value->sample);
         /* Buffers collect infinities in earnest, as masks and running extremes. */
         bool counts = value->role == STEPTRACE_BUFFER ? value->summary.nans : st_non_finite(&value->summary);
@@ -87,9 +94,25 @@ static void scan_update(scan *self, const st_log *log, const st_entry *entry)
     outcome->bad_state = earliest;
 }
 
+static void scan_failure(st_rank_outcome *outcome, const st_log *log, const st_entry *entry)
+{
+    const char *message = st_log_text(log, entry->error);
+    outcome->has_raised = st_is_own_failure(log, entry);
+    outcome->has_lost_a_peer = st_is_communication_error(log, entry);
+    outcome->has_timed_out = outcome->has_lost_a_peer &&
+                             fnmatch("*@(timed out|timeout)*", message, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+    const char *kind = !outcome->has_raised && !outcome->has_lost_a_peer ? "killed"
+                       : entry->flags & STEPTRACE_FAULTED                ? "fault"
+                                                                         : "exception";
+    outcome->failure = (st_symptom){
+        kind, entry->step, outcome->rank, st_format("%s", message), st_source_of(log, entry), NULL};
+    outcome->failed_at = entry->time;
+}
+
 static void scan_entry(scan *self, const st_log *log, const st_entry *entry)
 {
     st_rank_outcome *outcome = self->outcome;
+    st_pace_add(&outcome->pace, entry);
     if (entry->kind == STEPTRACE_UPDATE || entry->kind == STEPTRACE_SNAPSHOT)
         st_history_add(&self->history, log, entry);
     if (entry->kind == STEPTRACE_UPDATE)
@@ -99,18 +122,10 @@ static void scan_entry(scan *self, const st_log *log, const st_entry *entry)
     outcome->exited |= entry->kind == STEPTRACE_EXIT;
     if (entry->kind == STEPTRACE_GAP && !outcome->gap)
         outcome->gap = st_format("%s", st_log_text(log, entry->error));
-    if (entry->kind == STEPTRACE_FAILURE && !outcome->failure.kind) {
-        bool interrupted = strcmp(st_log_text(log, entry->name), "KeyboardInterrupt") == 0;
-        outcome->failure = (st_symptom){interrupted                        ? "killed"
-                                        : entry->flags & STEPTRACE_FAULTED ? "fault"
-                                                                           : "exception",
-                                        entry->step,
-                                        outcome->rank,
-                                        st_format("%s", st_log_text(log, entry->error)),
-                                        st_source_of(log, entry),
-                                        NULL};
-        outcome->failed_at = entry->time;
-    }
+    if (entry->kind == STEPTRACE_FAILURE && !outcome->failure.kind)
+        scan_failure(outcome, log, entry);
+    if (st_entry_is_traffic(entry))
+        st_traffic_add(self->traffic, outcome->rank, log, entry);
     if (entry->kind == STEPTRACE_LIBRARY && entry->flags & STEPTRACE_FAILED && !outcome->ignored.kind &&
         !st_status_invites_retry(st_log_text(log, entry->error)))
         outcome->ignored = (st_symptom){
@@ -120,20 +135,21 @@ static void scan_entry(scan *self, const st_log *log, const st_entry *entry)
             st_format("%s returned %s", st_log_text(log, entry->name), st_log_text(log, entry->error)),
             st_source_of(log, entry),
             NULL};
-    if (entry->file && st_entry_is_point(entry)) {
+    if (entry->file && (st_entry_is_point(entry) || entry->kind == STEPTRACE_ISSUED)) {
         st_source_free(&outcome->last_seen);
         outcome->last_seen = st_source_of(log, entry);
     }
 }
 
-static bool scan_rank(st_rank_outcome *outcome, st_trace *trace, const st_rank *rank, st_error *error)
+static bool scan_rank(st_rank_outcome *outcome, st_traffic *traffic, st_trace *trace, const st_rank *rank,
+                      st_error *error)
 {
     *outcome = (st_rank_outcome){.rank = rank->number,
                                  .bad_state.step = -1,
                                  .bad_loss.step = -1,
                                  .lasting_loss.step = -1,
                                  .stuck_scaler = -1};
-    scan self = {.outcome = outcome, .skipping_since = -1};
+    scan self = {.outcome = outcome, .traffic = traffic, .skipping_since = -1};
     st_cursor cursor;
     st_cursor_open(&cursor, trace, rank, 0);
     while (st_cursor_next(&cursor, error))
@@ -141,7 +157,10 @@ static bool scan_rank(st_rank_outcome *outcome, st_trace *trace, const st_rank *
             scan_entry(&self, &cursor.log, entry);
     st_cursor_close(&cursor);
     st_history_free(&self.history);
-    return !cursor.failed;
+    st_traffic_end_rank(traffic, outcome->steps);
+    outcome->pace.pause = fmax(outcome->pace.pause, self.earlier_pause);
+    outcome->has_left = outcome->exited && !outcome->failure.kind;
+    return !cursor.failed && (outcome->has_left || st_stacks_read(&outcome->stacks, trace, rank, error));
 }
 
 static int64_t first_anomaly(const st_rank_outcome *rank)
@@ -156,6 +175,8 @@ static int64_t first_anomaly(const st_rank_outcome *rank)
 /* The others fail because of the first to fail. */
 static bool comes_before(const st_rank_outcome *a, const st_rank_outcome *b)
 {
+    if (a->has_raised != b->has_raised)
+        return a->has_raised;
     if (a->failure.kind || b->failure.kind)
         return a->failure.kind && (!b->failure.kind || a->failed_at < b->failed_at);
     return first_anomaly(a) < first_anomaly(b);
@@ -168,6 +189,13 @@ static void set_symptom(st_outcome *outcome, const char *kind, int64_t step, con
         (st_symptom){kind, step, outcome->first ? outcome->first->rank : 0, message, {0}, NULL};
     if (source)
         outcome->symptom.source = st_source_copy(source);
+}
+
+const st_source *st_last_place(const st_rank_outcome *rank)
+{
+    if (rank->stacks.source.file)
+        return &rank->stacks.source;
+    return rank->failure.source.file ? &rank->failure.source : &rank->last_seen;
 }
 
 static void judge_numbers(st_outcome *outcome, const st_rank_outcome *rank)
@@ -192,15 +220,17 @@ static void judge(st_outcome *outcome, const st_trace *trace)
     static const st_rank_outcome none = {.bad_state.step = -1, .bad_loss.step = -1, .stuck_scaler = -1};
     const st_rank_outcome *rank = outcome->first ? outcome->first : &none;
     int64_t status = st_trace_figure(&trace->end, "status", 0);
-    int64_t signal = st_trace_figure(&trace->end, "signal", 0);
-    if (!signal && status > 128 && status < 128 + NSIG && !rank->exited) /* as a wrapping shell reports it */
-        signal = status - 128;
+    int64_t signal = rank->exited ? st_trace_figure(&trace->end, "signal", 0) : st_ending_signal(trace);
     outcome->status = trace->running ? ST_RUNNING : ST_FINISHED;
-    if (trace->stall.entries.count) {
+    bool stalled = trace->stall.entries.count;
+    /* A rank that raises may leave the others hanging. */
+    if (stalled && !(rank->has_raised && rank->failed_at < trace->stall.entries.items[0].time)) {
         outcome->status = ST_HUNG;
-        set_symptom(outcome, "hang", rank->steps, &rank->last_seen, st_format("the job made no progress"));
+        set_symptom(outcome, "hang", rank->steps, st_last_place(rank), st_format("the job made no progress"));
     } else if (rank->failure.kind) {
-        outcome->status = strcmp(rank->failure.kind, "killed") == 0 ? ST_KILLED : ST_FAILED;
+        outcome->status = stalled                                     ? ST_HUNG
+                          : strcmp(rank->failure.kind, "killed") == 0 ? ST_KILLED
+                                                                      : ST_FAILED;
         set_symptom(outcome, rank->failure.kind, rank->failure.step, &rank->failure.source,
                     st_format("%s", rank->failure.message));
     } else if (signal) {
@@ -219,6 +249,30 @@ static void judge(st_outcome *outcome, const st_trace *trace)
     } else {
         judge_numbers(outcome, rank);
     }
+}
+
+/* What the other ranks then raised, or died of, is no news. */
+static void judge_standstill(st_outcome *outcome)
+{
+    const st_standstill *standstill = outcome->standstill;
+    if (!standstill->kind || (outcome->first->has_raised && strcmp(outcome->symptom.kind, "hang") != 0))
+        return;
+    const st_rank_outcome *rank = outcome->first = &outcome->ranks.items[standstill->cause];
+    const char *kind = standstill->kind == ST_DEAD_RANK ? "dead_rank"
+                       : standstill->is_hang            ? "hang"
+                                                        : "collective_mismatch";
+    const st_entry *call = standstill->kind == ST_MISMATCH ? standstill->disagreement.culprit->call : NULL;
+    bool is_at_call = call && !standstill->is_hang;
+    st_source source =
+        is_at_call ? st_source_of(&standstill->traffic.calls, call) : st_source_copy(st_last_place(rank));
+    st_symptom_free(&outcome->symptom);
+    set_symptom(outcome, kind, is_at_call ? call->step : rank->steps, &source,
+                st_summarise_standstill(standstill, outcome));
+    st_source_free(&source);
+    if (outcome->status == ST_FINISHED)
+        outcome->status = ST_FAILED;
+    else if (standstill->is_hang)
+        outcome->status = ST_HUNG;
 }
 
 static void add_notes(st_outcome *outcome, const st_trace *trace)
@@ -279,16 +333,22 @@ bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error)
     *outcome = (st_outcome){0};
     if (!st_trace_has_all_records(trace, error))
         return false;
+    st_standstill *standstill = outcome->standstill = st_allocate(1, sizeof *standstill);
     st_need(ST_RESERVE(outcome->ranks, trace->ranks.count));
     for (size_t i = 0; i < trace->ranks.count; i++) {
         st_rank_outcome *rank = &outcome->ranks.items[outcome->ranks.count++];
-        if (!scan_rank(rank, trace, &trace->ranks.items[i], error))
+        if (!scan_rank(rank, &standstill->traffic, trace, &trace->ranks.items[i], error))
             return false;
         outcome->steps = i == 0 || rank->steps < outcome->steps ? rank->steps : outcome->steps;
         if (!outcome->first || comes_before(rank, outcome->first))
             outcome->first = rank;
     }
     judge(outcome, trace);
+    if (outcome->ranks.count > 1 && !st_standstill_find(standstill, trace, outcome, error))
+        return false;
+    judge_standstill(outcome);
+    if (standstill->waits && (standstill->kind || standstill->is_hang))
+        st_describe_waits(standstill, outcome, &outcome->waits);
     add_notes(outcome, trace);
     for (size_t i = 0; outcome->symptom.kind && outcome->status != ST_FINISHED && i < trace->ranks.count; i++)
         if (!add_unfinished_launches(outcome, trace, &trace->ranks.items[i], error))
@@ -303,9 +363,14 @@ void st_outcome_free(st_outcome *outcome)
         st_symptom_free(&rank->failure);
         st_symptom_free(&rank->ignored);
         st_source_free(&rank->last_seen);
+        st_stacks_free(&rank->stacks);
         free(rank->gap);
         free(rank->bad_tensor);
     }
+    if (outcome->standstill)
+        st_standstill_free(outcome->standstill);
+    free(outcome->standstill);
+    st_strings_free(&outcome->waits);
     free(outcome->ranks.items);
     st_symptom_free(&outcome->symptom);
     st_strings_free(&outcome->notes);

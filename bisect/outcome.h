@@ -2,7 +2,8 @@
 #ifndef ST_OUTCOME_H
 #define ST_OUTCOME_H
 
-#include "bisect/verdict.h"
+#include "bisect/stacks.h"
+#include "replay/ending.h"
 
 typedef enum {
     ST_RUNNING,
@@ -25,6 +26,11 @@ typedef struct {
     st_symptom ignored; /* the first library call that failed, in a recording with the probe */
     char *gap;          /* why the recording stopped */
     bool exited;
+    bool has_left;                       /* it exited, and with no exception */
+    bool has_raised;                     /* its failure is its own */
+    bool has_lost_a_peer, has_timed_out; /* its failure is another rank's doing */
+    st_pace pace;                        /* in its last two steps */
+    st_stacks stacks;
     st_source last_seen;
 
     st_place bad_state;    /* where the state went non-finite and stayed so */
@@ -42,12 +48,17 @@ typedef struct {
     st_symptom symptom;
     ST_ARRAY(st_rank_outcome) ranks;
     const st_rank_outcome *first; /* the rank with the symptom, or else the lowest; NULL without ranks */
+    struct st_standstill *standstill;
+    st_strings waits; /* who waits for whom */
     st_strings notes;
 } st_outcome;
 
 /* Free the outcome even if this fails. */
 bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error);
 void st_outcome_free(st_outcome *outcome);
+
+/* The best evidence of where a rank was in the end. */
+const st_source *st_last_place(const st_rank_outcome *rank);
 
 const char *st_status_name(st_status status);
 

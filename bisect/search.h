@@ -20,6 +20,12 @@ typedef struct {
 /* Replays `last` with the `depth` steps before it, and adds the replay's figures to the verdict. */
 bool st_window_show(st_window *window, int64_t last, int64_t depth, st_verdict *verdict, st_error *error);
 
+/* After a change to its request. */
+void st_window_expire(st_window *window);
+
+/* From now on the window shows this rank, and findings are of it. */
+void st_window_focus(st_window *window, int64_t rank, st_verdict *verdict);
+
 /* Suggests replaying a step. */
 void st_suggest_replay(st_verdict *verdict, const st_trace *trace, int64_t step);
 

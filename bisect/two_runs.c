@@ -4,6 +4,7 @@
 #include "bisect/diff.h"
 #include "bisect/divergence.h"
 #include "bisect/experiments.h"
+#include "bisect/ranks/exchanges.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -11,14 +12,18 @@
 #include <string.h>
 
 enum {
-    MOST_MOVES = 4
+    MOST_MOVES = 4,
+    MOST_HOPS = 100000
 };
 
 typedef struct {
     st_verdict *verdict;
     const st_difference *difference;
     st_window windows[ST_SIDES];
-    st_divergence divergence;
+    st_divergence *divergences; /* by rank, once they are needed */
+    st_divergence *divergence;  /* of the rank that is being examined */
+    st_exchanges exchanges;     /* of the bad run */
+    size_t rank;
     st_entry seen_at; /* the point where the runs were first seen to differ */
 } search;
 
@@ -28,15 +33,85 @@ typedef struct {
     char *name;
 } suspect;
 
+static void forget(search *self)
+{
+    for (size_t i = 0; self->divergences && i < self->windows[ST_BAD].trace->ranks.count; i++)
+        st_divergence_free(&self->divergences[i]);
+    free(self->divergences);
+    self->divergences = self->divergence = NULL;
+    st_exchanges_free(&self->exchanges);
+}
+
+static void focus(search *self, size_t rank)
+{
+    self->rank = rank;
+    for (int side = 0; side < ST_SIDES; side++)
+        st_window_focus(&self->windows[side], self->windows[side].trace->ranks.items[rank].number,
+                        self->verdict);
+    self->divergence = self->divergences ? &self->divergences[rank] : NULL;
+    if (self->divergence && !self->divergence->sides[ST_BAD].twins)
+        st_divergence_init(self->divergence, &self->windows[ST_GOOD].replay.ranks.items[rank].log,
+                           &self->windows[ST_BAD].replay.ranks.items[rank].log);
+}
+
+static void focus_on_number(search *self, int64_t number)
+{
+    const st_trace *bad = self->windows[ST_BAD].trace;
+    focus(self, (size_t)(st_trace_rank(bad, number) - bad->ranks.items));
+}
+
 static bool show(search *self, int64_t step, st_error *error)
 {
-    st_divergence_free(&self->divergence);
+    forget(self);
     for (int side = 0; side < ST_SIDES; side++)
         if (!st_window_show(&self->windows[side], step, 1, self->verdict, error))
             return false;
-    st_divergence_init(&self->divergence, &self->windows[ST_GOOD].replay.log,
-                       &self->windows[ST_BAD].replay.log);
+    self->divergences = st_allocate(self->windows[ST_BAD].trace->ranks.count, sizeof *self->divergences);
+    st_exchanges_init(&self->exchanges, &self->windows[ST_BAD].replay);
+    focus(self, self->rank);
     return true;
+}
+
+static const st_entry *in_bad_run(const search *self, st_origin origin)
+{
+    if (origin.side == ST_BAD)
+        return origin.entry;
+    const st_side *good = &self->divergence->sides[ST_GOOD];
+    size_t twin = good->twins[st_log_index(good->flow.log, origin.entry)];
+    return twin == ST_NONE ? NULL : &self->divergence->sides[ST_BAD].flow.log->entries.items[twin];
+}
+
+/* Where what was received differs, goes to the rank whose part of it differed first. */
+static bool go_to_sender(search *self, st_origin *origin, const st_entry **point)
+{
+    const st_entry *receiver = origin->kind == ST_ORIGIN_COMPUTED ? in_bad_run(self, *origin) : NULL;
+    st_sendings sendings =
+        receiver ? st_exchanges_senders(&self->exchanges, self->rank, receiver) : (st_sendings){0};
+    size_t rank = self->rank;
+    int64_t earliest = INT64_MAX;
+    for (const st_sending *sent = sendings.items; sent < sendings.items + sendings.count; sent++) {
+        focus(self, sent->rank);
+        st_origin theirs = st_divergence_trace(self->divergence, sent->event, 0, NULL);
+        const st_entry *event = theirs.kind ? in_bad_run(self, theirs) : NULL;
+        if (theirs.kind && (event ? event : sent->event)->time < earliest) {
+            earliest = (event ? event : sent->event)->time;
+            rank = sent->rank;
+            *origin = theirs;
+            *point = sent->event;
+        }
+    }
+    free(sendings.items);
+    focus(self, rank);
+    return earliest < INT64_MAX;
+}
+
+/* Moves to another rank if that is where the origin is, and then `point` to where it left that rank. */
+static st_origin trace_back(search *self, const st_entry **point, uint16_t role, const char *name)
+{
+    st_origin origin = st_divergence_trace(self->divergence, *point, role, name);
+    for (size_t moves = 0; moves < MOST_HOPS && go_to_sender(self, &origin, point); moves++)
+        continue;
+    return origin;
 }
 
 static const st_entry *point_at(const search *self, st_place place)
@@ -61,10 +136,13 @@ static void give_up(search *self, char *reason)
 static bool explain_unfaithful(search *self, bool *found, st_error *error)
 {
     *found = false;
-    for (int side = ST_SIDES; !*found && side-- > 0;)
-        if (self->windows[side].replay.fidelity == ST_DIVERGED &&
-            !st_explain_unfaithful(&self->windows[side], self->verdict, found, error))
+    for (int side = ST_SIDES; !*found && side-- > 0;) {
+        if (self->windows[side].replay.fidelity != ST_DIVERGED)
+            continue;
+        focus_on_number(self, self->windows[side].replay.differing_rank);
+        if (!st_explain_unfaithful(&self->windows[side], self->verdict, found, error))
             return false;
+    }
     return true;
 }
 
@@ -149,7 +227,7 @@ static suspect find_host_suspect(const search *self, st_origin origin, const st_
 
 static suspect find_suspect(const search *self, st_origin origin, const st_entry *seen_at)
 {
-    const st_flow *flow = &self->divergence.sides[origin.side].flow;
+    const st_flow *flow = &self->divergence->sides[origin.side].flow;
     const st_value *name = origin.kind == ST_ORIGIN_OUTSIDE ? st_flow_name(flow, origin.value, false) : NULL;
     if (name && (name->role < STEPTRACE_VARIABLE || name->flags & STEPTRACE_LONG_LIVED))
         return (suspect){name->role, st_format("%s", st_log_text(flow->log, name->name))};
@@ -168,8 +246,8 @@ static bool pursue(search *self, suspect who, st_origin *origin, const st_entry 
 {
     st_place parted;
     int64_t shown = self->windows[ST_BAD].request.last;
-    if (!st_find_parting(&parted, self->windows[ST_GOOD].trace, self->windows[ST_BAD].trace, who.role,
-                         who.name, shown, error))
+    if (!st_find_parting(&parted, self->windows[ST_GOOD].trace, self->windows[ST_BAD].trace,
+                         self->verdict->examined, who.role, who.name, shown, error))
         return false;
     bool moves = parted.step >= 0 && parted.step < shown;
     st_origin before = *origin;
@@ -182,11 +260,11 @@ static bool pursue(search *self, suspect who, st_origin *origin, const st_entry 
         return true;
     if ((*point)->kind == STEPTRACE_ORIGIN) /* what matters is whether it was seeded afterwards */
         *point = st_find_entry(&replays[ST_BAD]->log, 0, STEPTRACE_CALL);
-    st_origin found =
-        *point ? st_divergence_trace(&self->divergence, *point, who.role, who.name) : (st_origin){0};
+    size_t rank = self->rank;
+    st_origin found = *point ? trace_back(self, point, who.role, who.name) : (st_origin){0};
     bool adds_nothing =
         found.kind == ST_ORIGIN_OUTSIDE && (before.kind == ST_ORIGIN_OUTSIDE) && who.role != STEPTRACE_RNG;
-    if (found.kind && !adds_nothing && (moves || is_before(found, before)))
+    if (found.kind && !adds_nothing && (moves || rank != self->rank || is_before(found, before)))
         *origin = found;
     return true;
 }
@@ -200,14 +278,13 @@ static bool repeats(const st_verdict *verdict, const st_finding *finding)
 
 /* Where the origin is memory that no event accounts for, or a call that failed, the bad run alone may say
  * why. */
-static bool look_for_bug(search *self, st_origin origin, bool *found, st_error *error)
+static bool look_for_bug(search *self, st_origin origin, const st_entry *point, bool *found, st_error *error)
 {
-    const st_entry *point = point_at(self, self->difference->first.place);
     *found = false;
     if (origin.kind != ST_ORIGIN_UNSEEN && origin.kind != ST_ORIGIN_OPERAND &&
         !(origin.entry->flags & (STEPTRACE_FAILED | STEPTRACE_UNWRITTEN)))
         return true;
-    return st_look_behind(&self->windows[ST_BAD], &self->divergence.sides[ST_BAD].flow, NULL, point,
+    return st_look_behind(&self->windows[ST_BAD], &self->divergence->sides[ST_BAD].flow, NULL, point,
                           self->verdict, 0, found, error);
 }
 
@@ -215,6 +292,7 @@ static bool explain(search *self, st_error *error)
 {
     st_verdict *verdict = self->verdict;
     st_place place = self->difference->first.place;
+    focus_on_number(self, self->difference->rank);
     if (!show(self, place.step, error))
         return false;
     verdict->conclusion = ST_FOUND;
@@ -224,7 +302,7 @@ static bool explain(search *self, st_error *error)
     if (found || settle(self))
         return true;
     const st_entry *point = point_at(self, place);
-    st_origin origin = point ? st_divergence_trace(&self->divergence, point, 0, NULL) : (st_origin){0};
+    st_origin origin = point ? trace_back(self, &point, 0, NULL) : (st_origin){0};
     if (!origin.kind) {
         verdict->reproduction = ST_NOT_REPRODUCED;
         give_up(self, st_format("the difference at step %" PRId64
@@ -233,13 +311,13 @@ static bool explain(search *self, st_error *error)
         return true;
     }
     self->seen_at = *point;
-    if (!look_for_bug(self, origin, &found, error) || found)
+    if (!look_for_bug(self, origin, point, &found, error) || found)
         return found;
-    if (st_value_is_anonymous(self->divergence.sides[origin.side].flow.log, origin.value))
+    if (st_value_is_anonymous(self->divergence->sides[origin.side].flow.log, origin.value))
         st_verdict_give_up(verdict,
                            st_format("what differs is a whole allocation, which others may be writing too"));
     for (int moves = 0; origin.kind && moves < MOST_MOVES; moves++) {
-        st_finding finding = st_describe_origin(&self->divergence, origin, &self->seen_at);
+        st_finding finding = st_describe_origin(self->divergence, origin, &self->seen_at);
         if (repeats(verdict, &finding)) {
             st_finding_free(&finding);
             break;
@@ -262,7 +340,8 @@ static bool look_behind_failure(search *self, st_error *error)
     int64_t step = verdict->symptom.step;
     st_trace *good = self->windows[ST_GOOD].trace;
     st_log records = {0};
-    bool done = st_read_steps(good, good->ranks.items, step, step, &records, error);
+    focus_on_number(self, verdict->symptom.rank);
+    bool done = st_read_steps(good, &good->ranks.items[self->rank], step, step, &records, error);
     bool is_comparable = st_find_entry(&records, step, STEPTRACE_UPDATE) != NULL;
     st_log_free(&records);
     if (!done || !is_comparable || !(done = show(self, step, error)))
@@ -270,9 +349,9 @@ static bool look_behind_failure(search *self, st_error *error)
     const st_entry *failure = st_find_entry(&self->windows[ST_BAD].replay.log, step, STEPTRACE_FAILURE);
     if (!failure || verdict->fidelity != ST_EXACT)
         return true;
-    st_origin origin = st_divergence_trace(&self->divergence, failure, 0, NULL);
+    st_origin origin = trace_back(self, &failure, 0, NULL);
     if (origin.kind == ST_ORIGIN_COMPUTED)
-        st_verdict_insert(verdict, 0, st_describe_origin(&self->divergence, origin, failure));
+        st_verdict_insert(verdict, 0, st_describe_origin(self->divergence, origin, failure));
     return true;
 }
 
@@ -293,14 +372,12 @@ bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_
         if (done && verdict->conclusion == ST_FOUND && good->ranks.count &&
             strcmp(verdict->symptom.kind, "exception") == 0)
             done = look_behind_failure(&self, error);
-    } else if (done && difference.count && bad->ranks.count > 1) {
-        st_verdict_give_up(verdict, st_format("this version finds causes in jobs of one rank only"));
     } else if (done && difference.count) {
         done = explain(&self, error);
     }
     if (done && verdict->findings.count)
         st_suggest_replay(verdict, bad, verdict->findings.items[0].step);
-    st_divergence_free(&self.divergence);
+    forget(&self);
     st_replay_free(&self.windows[ST_GOOD].replay);
     st_replay_free(&self.windows[ST_BAD].replay);
     st_difference_free(&difference);

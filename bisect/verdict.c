@@ -41,8 +41,13 @@ void st_symptom_free(st_symptom *symptom)
 
 st_finding st_finding_in_step(const char *kind, int64_t step, char *summary)
 {
-    return (st_finding){
-        .kind = kind, .step = step, .micro_batch = -1, .event = -1, .events = -1, .summary = summary};
+    return (st_finding){.kind = kind,
+                        .step = step,
+                        .rank = ST_EXAMINED_RANK,
+                        .micro_batch = -1,
+                        .event = -1,
+                        .events = -1,
+                        .summary = summary};
 }
 
 static void find_counter(st_finding *finding, const st_log *log, const st_entry *top)
@@ -101,7 +106,7 @@ st_finding st_finding_of_varying(const st_replay *replay)
 {
     st_finding finding = st_finding_at("nondeterministic", &replay->varying_log, replay->varying,
                                        st_format("gives different results in two replays of one step"));
-    finding.rank = replay->rank;
+    finding.rank = replay->varying_rank;
     return finding;
 }
 
@@ -138,7 +143,7 @@ void st_verdict_give_up(st_verdict *verdict, char *reason)
 
 void st_verdict_insert(st_verdict *verdict, size_t position, st_finding finding)
 {
-    finding.rank = verdict->symptom.rank;
+    finding.rank = finding.rank == ST_EXAMINED_RANK ? verdict->examined : finding.rank;
     st_need(ST_RESERVE(verdict->findings, 1));
     st_finding *at = verdict->findings.items + position;
     memmove(at + 1, at, (verdict->findings.count++ - position) * sizeof *at);
@@ -154,6 +159,7 @@ void st_verdict_free(st_verdict *verdict)
     free(verdict->next);
     free(verdict->varying);
     st_symptom_free(&verdict->symptom);
+    st_strings_free(&verdict->waits);
     st_strings_free(&verdict->notes);
 }
 

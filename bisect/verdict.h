@@ -17,6 +17,12 @@ typedef struct {
     char *kernel; /* from the ring: the first unfinished launch, if only one stream has any */
 } st_symptom;
 
+/* A finding's rank, besides a number. */
+enum {
+    ST_UNDECIDED_RANK = -1,
+    ST_EXAMINED_RANK = -2, /* until it joins a verdict */
+};
+
 typedef struct {
     const char *kind, *phase;
     int64_t step, rank;
@@ -38,8 +44,10 @@ typedef struct {
     char *next;
     st_symptom symptom;
     ST_ARRAY(st_finding) findings; /* likeliest cause first; candidates if the verdict is inconclusive */
+    st_strings waits;              /* who waits for whom */
     st_strings notes;
 
+    int64_t examined;          /* the rank that the search is looking at */
     int64_t trials, steps_run; /* the latter of the last replay */
     st_fidelity fidelity;      /* the worst of all */
     st_reproduction reproduction;

@@ -26,6 +26,18 @@ bool st_window_show(st_window *window, int64_t last, int64_t depth, st_verdict *
     return true;
 }
 
+void st_window_expire(st_window *window)
+{
+    window->has_run = false;
+}
+
+void st_window_focus(st_window *window, int64_t rank, st_verdict *verdict)
+{
+    window->request.has_rank = true;
+    window->request.rank = verdict->examined = rank;
+    st_replay_focus(&window->replay, rank);
+}
+
 void st_suggest_replay(st_verdict *verdict, const st_trace *trace, int64_t step)
 {
     char *path = st_quote((const char *[]){trace->store.shown, NULL});

@@ -122,6 +122,11 @@ static bool is_followed(const st_entry *entry)
 
 st_comparison st_compare(const st_log *reference, const st_log *replay, int64_t first)
 {
+    return st_compare_until(reference, replay, first, INT64_MAX);
+}
+
+st_comparison st_compare_until(const st_log *reference, const st_log *replay, int64_t first, int64_t last)
+{
     st_comparison comparison = {.step = -1};
     /* The recorded host ran ahead of its device, past the launch at which a blocking replay stops. */
     const st_entry *stop = st_find_flagged_event(replay, STEPTRACE_FAULTED);
@@ -129,10 +134,13 @@ st_comparison st_compare(const st_log *reference, const st_log *replay, int64_t 
     bool stops_early = stop && stop->stream && reference->entries.count &&
                        !st_find_entry(reference, reference->entries.items[reference->entries.count - 1].step,
                                       STEPTRACE_UPDATE);
-    ST_EACH_ENTRY (entry, reference)
+    last = stops_early && stop->step < last ? stop->step : last;
+    ST_EACH_ENTRY (entry, reference) {
+        comparison.point = comparison.step < 0 ? entry->kind : comparison.point;
         if (is_followed(entry) && entry->ordinal >= 0 && entry->kind != STEPTRACE_ORIGIN &&
-            (!stops_early || entry->step < stop->step || st_find_point(replay, entry->step, entry->ordinal)))
+            (entry->step < last || st_find_point(replay, entry->step, entry->ordinal)))
             compare_point(&comparison, reference, entry, replay, first);
+    }
     /* A step that was cut short in the recording may go further in the replay. */
     ST_EACH_ENTRY (entry, replay) {
         if (!is_followed(entry) || entry->ordinal >= 0 || entry->kind == STEPTRACE_FETCH ||

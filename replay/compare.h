@@ -10,10 +10,14 @@ typedef struct {
     bool results_differ;  /* in the steps that were asked for */
     double distance;      /* the largest between any two results */
     int64_t step;         /* where `difference` is, or -1 */
+    uint32_t point;       /* and its kind */
     char difference[512]; /* the first thing that differs */
 } st_comparison;
 
 st_comparison st_compare(const st_log *reference, const st_log *replay, int64_t first);
+
+/* The same, where the replay may stop anywhere from step `last` on. */
+st_comparison st_compare_until(const st_log *reference, const st_log *replay, int64_t first, int64_t last);
 
 static inline bool st_comparison_is_exact(const st_comparison *comparison)
 {

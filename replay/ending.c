@@ -3,40 +3,79 @@
 #include "replay/replay.h"
 #include "store/cursor.h"
 
+#include <fnmatch.h>
 #include <math.h>
+#include <signal.h>
 
 /* A kill counts as the end of a hang after this much silence, in seconds and in the longest pause before. */
 static const double least_silence = 3;
 static const double least_pauses = 20;
 static const double most_patience = 300;
 
+static bool is_interrupt(const st_log *log, const st_entry *failure)
+{
+    return strcmp(st_log_text(log, failure->name), "KeyboardInterrupt") == 0;
+}
+
+bool st_is_communication_error(const st_log *log, const st_entry *failure)
+{
+    return fnmatch("@(Dist@(Backend|Network|Store|)Error:*|*@(gloo/transport/|ProcessGroupGloo|NCCL error|"
+                   "NCCL communicator was aborted|monitoredBarrier|Application timeout caused)*)",
+                   st_log_text(log, failure->error), FNM_EXTMATCH) == 0;
+}
+
+bool st_is_own_failure(const st_log *log, const st_entry *failure)
+{
+    return failure && !is_interrupt(log, failure) && !st_is_communication_error(log, failure);
+}
+
+/* A launcher's status does not say how each of its ranks ended. */
 static bool was_killed(const st_trace *trace, const st_log *records)
 {
     const st_entry *failure = st_find_entry(records, -1, STEPTRACE_FAILURE);
-    int64_t signal = st_trace_figure(&trace->end, "signal", 0);
+    if (failure || trace->ranks.count > 1)
+        return !st_is_own_failure(records, failure);
+    int64_t signal = st_ending_signal(trace);
+    return signal && !st_is_crash(signal);
+}
+
+int64_t st_ending_signal(const st_trace *trace)
+{
     int64_t status = st_trace_figure(&trace->end, "status", 0);
-    signal = status > 128 ? status - 128 : signal;
-    return failure ? strcmp(st_log_text(records, failure->name), "KeyboardInterrupt") == 0
-                   : signal && !st_is_crash(signal);
+    return status > 128 && status < 128 + NSIG ? status - 128 : st_trace_figure(&trace->end, "signal", 0);
+}
+
+void st_pace_add(st_pace *pace, const st_entry *entry)
+{
+    if (entry->kind < STEPTRACE_ORIGIN && entry->kind != STEPTRACE_ISSUED)
+        return;
+    pace->pause = fmax(pace->pause, pace->last ? (double)(entry->time - pace->last) / ST_SECOND : 0);
+    pace->last = entry->time;
+}
+
+st_pace st_pace_of(const st_log *records)
+{
+    st_pace pace = {0};
+    ST_EACH_ENTRY (entry, records)
+        st_pace_add(&pace, entry);
+    return pace;
+}
+
+bool st_is_long_silence(st_pace pace, int64_t until)
+{
+    return (double)(until - pace.last) / ST_SECOND > least_silence + least_pauses * pace.pause;
 }
 
 double st_hang_patience(const st_trace *trace, const st_log *records)
 {
     const st_log *end = trace->stall.entries.count ? &trace->stall : &trace->end;
-    const st_entry *last = NULL;
-    double pause = 0;
-    ST_EACH_ENTRY (entry, records) {
-        if (entry->kind < STEPTRACE_ORIGIN)
-            continue;
-        pause = fmax(pause, last ? (double)(entry->time - last->time) / ST_SECOND : 0);
-        last = entry;
-    }
-    if (!last || end->entries.count == 0)
+    st_pace pace = st_pace_of(records);
+    if (!pace.last || (end->entries.count == 0 && trace->ranks.count == 1))
         return 0;
-    double silence = fmax(0, (double)(end->entries.items[0].time - last->time) / ST_SECOND);
-    bool hung = end == &trace->stall ||
-                (was_killed(trace, records) && silence > least_silence + least_pauses * pause);
-    return hung ? 1 + 2 * pause + fmin(silence, most_patience) : 0;
+    int64_t until = end->entries.count ? end->entries.items[0].time : st_wall_time();
+    bool hung = end == &trace->stall || (was_killed(trace, records) && st_is_long_silence(pace, until));
+    return hung ? 1 + 2 * pace.pause + fmin(fmax(0, (double)(until - pace.last) / ST_SECOND), most_patience)
+                : 0;
 }
 
 static uint64_t key_of(const st_entry *entry)

@@ -5,6 +5,24 @@
 #include "capture/protocol.h"
 #include "store/trace.h"
 
+/* The signal that ended the command, also as a wrapping shell reports it, or 0. */
+int64_t st_ending_signal(const st_trace *trace);
+
+/* A timeout or a lost connection, which another rank caused. */
+bool st_is_communication_error(const st_log *log, const st_entry *failure);
+
+/* Neither that nor an interrupt. `failure` may be NULL. */
+bool st_is_own_failure(const st_log *log, const st_entry *failure);
+
+typedef struct {
+    int64_t last; /* when the rank last logged work, or 0 */
+    double pause; /* the longest before that, in seconds */
+} st_pace;
+
+void st_pace_add(st_pace *pace, const st_entry *entry);
+st_pace st_pace_of(const st_log *records);
+bool st_is_long_silence(st_pace pace, int64_t until);
+
 /* For a job that hung, or was silent for long before it was killed: the seconds after which a replay's
  * silence counts as the same hang. Otherwise 0. `records` are those of its last steps. */
 double st_hang_patience(const st_trace *trace, const st_log *records);

@@ -11,6 +11,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    DEADLOCK_SECONDS = 3,
+    DEADLOCK_PAUSES = 4
+};
+
 static const struct {
     const char *name;
     uint16_t role;
@@ -125,8 +130,7 @@ static int64_t last_recorded_step(st_trace *trace, const st_rank *rank)
 }
 
 /* What follows the last update of a run that went well is not a step. */
-static bool check_recorded(st_trace *trace, const st_rank *rank, const st_log *records, int64_t step,
-                           st_error *error)
+static bool is_recorded(const st_trace *trace, const st_log *records, int64_t step)
 {
     const st_entry *gap = st_find_entry(records, -1, STEPTRACE_GAP);
     bool ended_badly = !trace->running && st_trace_figure(&trace->end, "status", 1) != 0;
@@ -134,9 +138,13 @@ static bool check_recorded(st_trace *trace, const st_rank *rank, const st_log *r
     bool has_begun =
         st_find_entry(records, step - 1, STEPTRACE_UPDATE) ||
         (records->entries.count && records->entries.items[records->entries.count - 1].step == step);
-    if (st_find_entry(records, step, STEPTRACE_UPDATE) || st_find_entry(records, step, STEPTRACE_FAILURE) ||
-        (has_begun && !gap && (ended_badly || trace->stall.entries.count)))
-        return true;
+    return st_find_entry(records, step, STEPTRACE_UPDATE) ||
+           st_find_entry(records, step, STEPTRACE_FAILURE) ||
+           (has_begun && !gap && (ended_badly || trace->stall.entries.count));
+}
+
+static bool refuse_step(st_trace *trace, const st_rank *rank, int64_t step, st_error *error)
+{
     if (!st_trace_has_all_records(trace, error))
         return false;
     int64_t last = last_recorded_step(trace, rank);
@@ -192,7 +200,10 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
     size_t count = 0;
     bool made = st_read_steps(trace, rank, 0, 0, &own->launch, error) &&
                 st_read_steps(trace, rank, plan->start, request->last, &records, error) &&
-                check_recorded(trace, rank, &records, request->last, error);
+                (records.entries.count || refuse_step(trace, rank, request->last, error));
+    plan->is_recorded |= request->deadlocks || is_recorded(trace, &records, request->last);
+    const st_entry *gap = st_find_entry(&records, -1, STEPTRACE_GAP);
+    made = made && (!gap || refuse_step(trace, rank, request->last, error));
     const st_entry *origin = st_find_entry(&own->launch, 0, STEPTRACE_ORIGIN);
     made = made &&
            ((origin && st_find_entry(&own->launch, 0, STEPTRACE_LAUNCH)) ||
@@ -209,16 +220,17 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
         plan->seconds_before = (double)(records.entries.items[0].time - began) / ST_SECOND;
         plan->seconds = (double)(records.entries.items[records.entries.count - 1].time - began) / ST_SECOND;
     }
-    if (made && !st_find_entry(&records, request->last, STEPTRACE_UPDATE)) {
+    if (made && (request->deadlocks || !st_find_entry(&records, request->last, STEPTRACE_UPDATE))) {
         plan->is_unfinished = true;
-        plan->patience = fmax(plan->patience, st_hang_patience(trace, &records));
+        double brief = DEADLOCK_SECONDS + DEADLOCK_PAUSES * st_pace_of(&records).pause;
+        plan->patience = fmax(plan->patience, request->deadlocks ? brief : st_hang_patience(trace, &records));
     }
     st_log_free(&records);
     st_log_free(&snapshots[0]);
     st_log_free(&snapshots[1]);
     if (made && request->options.withhold)
         withhold(&own->points, request->options.withhold);
-    if (made && request->keeps_own)
+    if (made && request->keeps_own && rank->number == request->rank)
         leave_to_job(&own->points, request);
     /* The job checks the bytes too, but could not explain damage as well. */
     return made && st_blobs_check(&own->points, error) &&
@@ -236,6 +248,8 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
     for (size_t i = 0; i < trace->ranks.count; i++)
         if (!plan_rank(plan, trace, &trace->ranks.items[i], request, error))
             return false;
+    if (!plan->is_recorded)
+        return refuse_step(trace, trace->ranks.items, request->last, error);
     if (plan->start == request->last && plan->start > 0)
         ST_ADD(*notes,
                st_format("The events start at the loop's top: what ran between the previous update and "

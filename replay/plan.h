@@ -17,6 +17,7 @@ typedef struct {
     double seconds_before; /* what the recording took to get there */
     double seconds;        /* and to the end of the last step */
     double patience;       /* see st_hang_patience */
+    bool is_recorded;      /* some rank got as far as the last step */
     bool is_unfinished;    /* the last step did not end */
 } st_plan;
 

@@ -64,27 +64,57 @@ static const st_log *log_of(const replayer *self, const st_trial *trial)
 
 static st_comparison compare_with_recording(const replayer *self, const st_trial *trial, size_t rank)
 {
-    return st_compare(&self->plan.ranks.items[rank].points, &trial->ranks.items[rank].log,
-                      self->request->first);
+    const st_request *request = self->request;
+    return st_compare_until(&self->plan.ranks.items[rank].points, &trial->ranks.items[rank].log,
+                            request->first, request->deadlocks ? request->last : INT64_MAX);
+}
+
+/* A difference reaches the other ranks with the update, so the rank that shows it before then comes first. */
+static bool is_worse(const st_comparison *a, const st_comparison *b)
+{
+    if (st_comparison_is_exact(a) || st_comparison_is_exact(b))
+        return !st_comparison_is_exact(a);
+    if (a->broken != b->broken)
+        return a->broken;
+    return a->step != b->step ? a->step < b->step : a->point < b->point;
 }
 
 static void choose_focus(replayer *self)
 {
-    for (self->focus = self->plan.ranks.count; self->focus-- > 0;) {
-        st_comparison comparison = compare_with_recording(self, &self->trial, self->focus);
-        if (self->focus == 0 || !st_comparison_is_exact(&comparison)) {
+    for (size_t i = 0; i < self->plan.ranks.count; i++) {
+        st_comparison comparison = compare_with_recording(self, &self->trial, i);
+        if (i == 0 || is_worse(&comparison, &self->result->comparison)) {
             self->result->comparison = comparison;
-            return;
+            self->focus = i;
         }
     }
 }
 
-static void note_varying(st_replay *result, st_log *log, const st_log *other)
+/* What a collective delivers varies as soon as any rank's part of it does. */
+static bool varies_sooner(const st_entry *a, const st_entry *b)
 {
+    if ((a->flags ^ b->flags) & STEPTRACE_ARRIVAL)
+        return b->flags & STEPTRACE_ARRIVAL;
+    return a->time < b->time;
+}
+
+/* Takes the log with the varying event out of `trial`. */
+static void note_varying(replayer *self, st_trial *trial, const st_trial *other)
+{
+    st_replay *result = self->result;
+    size_t found = 0;
+    result->varying = NULL;
+    for (size_t i = 0; i < trial->ranks.count; i++) {
+        const st_entry *event = st_find_varying_event(&trial->ranks.items[i].log, &other->ranks.items[i].log);
+        if (event && (!result->varying || varies_sooner(event, result->varying))) {
+            result->varying = event;
+            found = i;
+        }
+    }
     st_log_free(&result->varying_log);
-    result->varying_log = *log;
-    *log = (st_log){0};
-    result->varying = st_find_varying_event(&result->varying_log, other);
+    result->varying_rank = self->plan.ranks.items[found].number;
+    result->varying_log = trial->ranks.items[found].log;
+    trial->ranks.items[found].log = (st_log){0};
 }
 
 /* Once the weights vary, every event does, so the step to look at is the first that varied. */
@@ -99,7 +129,7 @@ static bool look_where_it_began(replayer *self, int64_t step, st_error *error)
     for (size_t i = 0; ran && i < ST_COUNT(trials); i++, self->result->trials++)
         ran = st_trial_run(&trials[i], &self->plan, &request, self->kind, error);
     if (ran)
-        note_varying(self->result, &trials[0].ranks.items[self->focus].log, log_of(self, &trials[1]));
+        note_varying(self, &trials[0], &trials[1]);
     st_trial_free(&trials[0]);
     st_trial_free(&trials[1]);
     return ran;
@@ -117,7 +147,7 @@ static bool measure_spread(replayer *self, bool *varies, st_error *error)
         *varies = between.start_differs || between.results_differ;
         result->spread = fmax(result->spread, between.distance);
         if (*varies && !result->varying)
-            note_varying(result, &again.ranks.items[self->focus].log, log_of(self, &self->trial));
+            note_varying(self, &again, &self->trial);
         if (*varies && !result->varying && between.step < self->request->first)
             ran = look_where_it_began(self, between.step, error);
     }
@@ -169,7 +199,7 @@ static bool judge(replayer *self, st_error *error)
 
 static st_reproduction check_symptom(const replayer *self)
 {
-    return st_check_symptom(self->trace, self->request, &self->plan, &self->trial, self->focus);
+    return st_check_symptom(self->trace, self->request, &self->plan, &self->trial);
 }
 
 /* A jump skips code that may have built or changed something which no snapshot holds, and leaves
@@ -226,8 +256,10 @@ static void count_work(st_replay *result, const st_log *log, int64_t first)
             if (value->role == STEPTRACE_RESYNCED && entry->step >= first && entry->kind != STEPTRACE_ORIGIN)
                 add_once(&result->resynced, st_log_text(log, value->name));
     }
-    result->steps_run +=
-        log->entries.count && log->entries.items[log->entries.count - 1].kind != STEPTRACE_UPDATE;
+    size_t end = log->entries.count;
+    while (end > 0 && log->entries.items[end - 1].kind == STEPTRACE_COMPLETED)
+        end--;
+    result->steps_run += end > 0 && log->entries.items[end - 1].kind != STEPTRACE_UPDATE;
 }
 
 static void note_unobserved(st_replay *result, const st_log *log)
@@ -256,7 +288,7 @@ static void explain_trouble(const replayer *self)
     for (size_t i = 0; i < self->trial.refused.count; i++)
         ST_ADD(result->notes, st_format("Isolation refused a connection to %s; --allow-network permits it.",
                                         self->trial.refused.items[i]));
-    if (self->trial.timed_out && !self->trial.stalled)
+    if (self->trial.timed_out && !self->trial.stalled && result->symptom != ST_REPRODUCED)
         ST_ADD(result->notes, st_format("The replay took far longer than the recording did, and was ended."));
     if (result->fidelity != ST_DIVERGED && result->symptom != ST_NOT_REPRODUCED)
         return;
@@ -265,26 +297,49 @@ static void explain_trouble(const replayer *self)
         ST_ADD(result->notes, st_format("The job printed: %s", trial->output.items[i]));
 }
 
+void st_replay_focus(st_replay *replay, int64_t rank)
+{
+    for (const st_rank_replay *own = replay->ranks.items; own < replay->ranks.items + replay->ranks.count;
+         own++) {
+        if (own->number != rank)
+            continue;
+        replay->rank = rank;
+        replay->log = own->log;
+        replay->signal = own->signal;
+        replay->timed_out = own->timed_out;
+        replay->stalled = own->timed_out && replay->fell_silent;
+        replay->output = own->output;
+    }
+}
+
+static void keep_ranks(replayer *self)
+{
+    for (size_t i = 0; i < self->plan.ranks.count; i++) {
+        st_rank_trial *trial = &self->trial.ranks.items[i];
+        int signal = WIFSIGNALED(trial->wait_status) ? WTERMSIG(trial->wait_status) : 0;
+        st_rank_replay own = {self->plan.ranks.items[i].number, trial->log, signal,
+                              self->trial.timed_out && signal == SIGKILL, trial->output};
+        ST_ADD(self->result->ranks, own);
+        *trial = (st_rank_trial){0};
+    }
+}
+
 static void conclude(replayer *self)
 {
     st_replay *result = self->result;
-    st_rank_trial *trial = &self->trial.ranks.items[self->focus];
     const st_rank_plan *rank = &self->plan.ranks.items[self->focus];
-    result->rank = rank->number;
+    result->differing_rank = rank->number;
     result->start = self->plan.start;
     result->symptom = check_symptom(self);
-    count_work(result, &trial->log, self->request->first);
-    st_note_settings(&rank->launch, "the recording", &trial->log, "the replay", &result->notes);
-    explain_trouble(self);
-    note_unobserved(result, &trial->log);
-    result->signal = WIFSIGNALED(trial->wait_status) ? WTERMSIG(trial->wait_status) : 0;
     result->jumped = self->kind.jump;
-    result->stalled = self->trial.stalled;
-    result->timed_out = self->trial.timed_out;
-    result->output = trial->output;
-    trial->output = (st_strings){0};
-    result->log = trial->log;
-    trial->log = (st_log){0};
+    result->fell_silent = self->trial.stalled;
+    st_note_settings(&rank->launch, "the recording", log_of(self, &self->trial), "the replay",
+                     &result->notes);
+    explain_trouble(self);
+    keep_ranks(self);
+    st_replay_focus(result, self->request->has_rank ? self->request->rank : rank->number);
+    count_work(result, &result->log, self->request->first);
+    note_unobserved(result, &result->log);
 }
 
 static void announce(const replayer *self)
@@ -328,9 +383,12 @@ bool st_replay_run(st_replay *replay, st_trace *trace, const st_request *request
 
 void st_replay_free(st_replay *replay)
 {
-    st_log_free(&replay->log);
+    for (size_t i = 0; i < replay->ranks.count; i++) {
+        st_log_free(&replay->ranks.items[i].log);
+        st_strings_free(&replay->ranks.items[i].output);
+    }
+    free(replay->ranks.items);
     st_log_free(&replay->varying_log);
-    st_strings_free(&replay->output);
     st_strings_free(&replay->notes);
     st_strings_free(&replay->resynced);
     *replay = (st_replay){0};

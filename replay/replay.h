@@ -21,18 +21,32 @@ typedef enum {
 } st_reproduction;
 
 typedef struct {
-    int64_t rank; /* the one described here: the first that does not match, or else the lowest */
+    int64_t number;
     st_log log;
+    int signal;
+    bool timed_out;
+    st_strings output;
+} st_rank_replay;
+
+typedef struct {
+    ST_ARRAY(st_rank_replay) ranks; /* in the trace's order */
+    /* These show one of them: the one asked for, or the first that does not match, or else the lowest. */
+    int64_t rank;
+    st_log log;
+    int signal; /* that ended it, or 0 */
+    bool timed_out, stalled;
+    st_strings output; /* the last lines that it printed */
+
     st_fidelity fidelity;
     st_reproduction symptom; /* an exception, an exit or a non-finite number that the recorded steps hold */
     st_comparison comparison;
+    int64_t differing_rank;  /* which that is of */
     double spread;           /* the distance between two replays */
     const st_entry *varying; /* in `varying_log`: the event that differs between replays, or NULL */
     st_log varying_log;
+    int64_t varying_rank;
     int64_t start, steps_run, events, trials;
-    int signal; /* that ended the job, or 0 */
-    bool jumped, stalled, timed_out;
-    st_strings output; /* the last lines that the job printed */
+    bool jumped, fell_silent;
     st_strings notes;
     st_strings resynced; /* values that the job did not compute again as recorded, and was given */
 } st_replay;
@@ -40,6 +54,8 @@ typedef struct {
 /* Says on standard error what it runs. Free the result even if this fails. */
 bool st_replay_run(st_replay *replay, st_trace *trace, const st_request *request, st_error *error);
 void st_replay_free(st_replay *replay);
+
+void st_replay_focus(st_replay *replay, int64_t rank);
 
 const char *st_fidelity_name(st_fidelity fidelity);
 

@@ -24,8 +24,10 @@ typedef struct {
     /* The steps whose events are wanted. Of the first, what precedes its loop top may be left out. */
     int64_t first, last;
     bool host_events;
-    int64_t rank; /* that the result describes if all match, and that an experiment changes */
-    bool trail;   /* log the last step's lines. Its ranks are known to wait for each other, so end it early */
+    bool trail;     /* log the lines that run */
+    bool deadlocks; /* the ranks are known to part in the last step, which need not end */
+    bool has_rank;
+    int64_t rank; /* that the result describes, and that an experiment changes */
 
     /* For experiments on steps whose fidelity is known. */
     bool once; /* one trial, which is either exact or diverged */

@@ -28,33 +28,68 @@ static bool is_same_failure(const st_log *recorded, const st_entry *failure, con
            (failure->line == again->line || is_same_text(recorded, failure->code, log, again->code));
 }
 
-st_reproduction st_check_symptom(const st_trace *trace, const st_request *request, const st_plan *plan,
-                                 const st_trial *trial, size_t rank)
+static st_reproduction judged(bool back)
+{
+    return back ? ST_REPRODUCED : ST_NOT_REPRODUCED;
+}
+
+static bool has_faulted(const st_rank_trial *own)
+{
+    return st_find_flagged_event(&own->log, STEPTRACE_FAULTED) != NULL;
+}
+
+/* A launcher's status does not say how each of its ranks ended, so any bad end will do there. */
+static bool ends_alike(const st_trace *trace, const st_trial *trial, const st_rank_trial *own)
+{
+    int ending = own->wait_status;
+    if (trace->ranks.count > 1)
+        return WIFSIGNALED(ending) ? st_is_crash(WTERMSIG(ending)) : WEXITSTATUS(ending) != 0;
+    return !trial->timed_out &&
+           (WIFSIGNALED(ending) ? WTERMSIG(ending) == st_ending_signal(trace)
+                                : WEXITSTATUS(ending) == st_trace_figure(&trace->end, "status", -1));
+}
+
+static st_reproduction check_rank(const st_trace *trace, const st_request *request, const st_plan *plan,
+                                  const st_trial *trial, size_t rank)
 {
     const st_log *recorded = &plan->ranks.items[rank].points;
     const st_rank_trial *own = &trial->ranks.items[rank];
     const st_entry *failure = st_find_entry(recorded, request->last, STEPTRACE_FAILURE);
     const st_entry *again = st_find_entry(&own->log, request->last, STEPTRACE_FAILURE);
-    int64_t status = st_trace_figure(&trace->end, "status", 0);
-    int64_t signal = st_trace_figure(&trace->end, "signal", 0);
-    signal = st_is_crash(signal) ? signal : 0; /* a kill from outside is not the step's failure */
-    bool raised = failure && strcmp(st_log_text(recorded, failure->name), "KeyboardInterrupt") != 0;
-    bool ended = !failure && !st_find_entry(recorded, request->last, STEPTRACE_UPDATE) && (status || signal);
-    int ending = own->wait_status;
-    bool back;
-    if ((raised || ended || plan->patience > 0) && st_find_flagged_event(&own->log, STEPTRACE_FAULTED))
-        back = true; /* a blocking launch reports it earlier than the recording did, and at another line */
-    else if (plan->patience > 0)
-        back = trial->stalled;
-    else if (raised)
-        back = is_same_failure(recorded, failure, &own->log, again);
-    else if (ended) /* a wrapping shell reports a signal as 128 plus its number */
-        back = !again && !trial->timed_out &&
-               (WIFSIGNALED(ending) ? WTERMSIG(ending) == (signal ? signal : status - 128)
-                                    : status && WEXITSTATUS(ending) == status);
-    else if (has_non_finite_result(recorded, request->first))
-        back = has_non_finite_result(&own->log, request->first);
-    else
+    bool is_unfinished = !st_find_entry(recorded, request->last, STEPTRACE_UPDATE);
+    /* A kill from outside is not the step's failure. */
+    bool ended = !failure && is_unfinished &&
+                 (st_trace_figure(&trace->end, "status", 0) || st_is_crash(st_ending_signal(trace)));
+    bool hung = is_unfinished && plan->patience > 0;
+    /* A blocking launch reports a fault earlier than the recording did, and at another line. */
+    if (st_is_own_failure(recorded, failure))
+        return judged(has_faulted(own) || is_same_failure(recorded, failure, &own->log, again));
+    if (hung || ended)
+        return judged(has_faulted(own) || (hung && trial->stalled) ||
+                      (!again && (!hung || trace->ranks.count > 1) && ends_alike(trace, trial, own)));
+    if (failure && st_is_communication_error(recorded, failure))
+        return judged(again && st_is_communication_error(&own->log, again));
+    if (has_non_finite_result(recorded, request->first))
+        return judged(has_non_finite_result(&own->log, request->first));
+    return ST_NO_SYMPTOM;
+}
+
+st_reproduction st_check_symptom(const st_trace *trace, const st_request *request, const st_plan *plan,
+                                 const st_trial *trial)
+{
+    if (request->deadlocks) /* the caller knows what to look for */
         return ST_NO_SYMPTOM;
-    return back ? ST_REPRODUCED : ST_NOT_REPRODUCED;
+    st_reproduction any = ST_NO_SYMPTOM;
+    st_reproduction raised = ST_NO_SYMPTOM;
+    for (size_t i = 0; i < plan->ranks.count; i++) {
+        const st_rank_plan *rank = &plan->ranks.items[i];
+        st_reproduction own = check_rank(trace, request, plan, trial, i);
+        any = any == ST_REPRODUCED || own == ST_NO_SYMPTOM ? any : own;
+        /* Other ranks fail because of one that raises. */
+        if (st_is_own_failure(&rank->points,
+                              st_find_entry(&rank->points, request->last, STEPTRACE_FAILURE)) &&
+            (raised == ST_NO_SYMPTOM || (request->has_rank && request->rank == rank->number)))
+            raised = own;
+    }
+    return raised == ST_NO_SYMPTOM ? any : raised;
 }

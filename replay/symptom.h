@@ -5,8 +5,7 @@
 #include "replay/replay.h"
 #include "replay/trial.h"
 
-/* `rank` is an index into the plan's ranks. */
 st_reproduction st_check_symptom(const st_trace *trace, const st_request *request, const st_plan *plan,
-                                 const st_trial *trial, size_t rank);
+                                 const st_trial *trial);
 
 #endif

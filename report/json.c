@@ -175,7 +175,8 @@ static void print_outcome(const st_trace *trace, const st_outcome *outcome)
     st_strings command = st_recorded_command(&trace->run);
     PRINT({"status", text(st_status_name(outcome->status))}, {"ranks", count((int64_t)outcome->ranks.count)},
           {"steps", count(outcome->steps)}, {"symptom", symptom(&outcome->symptom)},
-          {"command", texts(&command)}, {"snapshots", snapshots}, {"notes", texts(&outcome->notes)});
+          {"command", texts(&command)}, {"snapshots", snapshots}, {"waits", texts(&outcome->waits)},
+          {"notes", texts(&outcome->notes)});
     st_strings_free(&command);
 }
 
@@ -212,7 +213,8 @@ static void print_verdict(const st_verdict *verdict)
     PRINT({"verdict", text(conclusions[verdict->conclusion])},
           {"reason", verdict->conclusion == ST_FOUND ? NULL : text(verdict->reason)},
           {"symptom", symptom(&verdict->symptom)}, {"findings", findings}, {"replay", replay},
-          {"notes", texts(&verdict->notes)}, {"next", text(verdict->next)});
+          {"waits", texts(&verdict->waits)}, {"notes", texts(&verdict->notes)},
+          {"next", text(verdict->next)});
 }
 
 static void print_verification(const char *path, const st_verification *result)

@@ -17,6 +17,12 @@ static void print_notes(const st_strings *notes)
         st_line(stdout, "%s", notes->items[i]);
 }
 
+static void print_indented(const st_strings *lines)
+{
+    for (size_t i = 0; i < lines->count; i++)
+        st_line(stdout, "  %s", lines->items[i]);
+}
+
 static void print_source(const st_source *source)
 {
     if (source->file)
@@ -54,6 +60,7 @@ static void print_outcome(const st_trace *trace, const st_outcome *outcome)
         print_snapshots(&trace->ranks.items[0]);
     if (outcome->symptom.kind)
         print_symptom("Symptom:  ", &outcome->symptom);
+    print_indented(&outcome->waits);
     print_notes(&outcome->notes);
     if (outcome->symptom.kind)
         st_line(stdout, "Next: steptrace bisect %s", path);
@@ -121,7 +128,7 @@ static void print_replay(int64_t step, const st_replay *replay, bool with_events
     print_fidelity(replay->fidelity, varying);
     free(varying);
     if (replay->fidelity == ST_DIVERGED)
-        st_line(stdout, "First difference, on rank %" PRId64 ": %s.", replay->rank,
+        st_line(stdout, "First difference, on rank %" PRId64 ": %s.", replay->differing_rank,
                 replay->comparison.difference);
     if (replay->symptom != ST_NO_SYMPTOM)
         puts(replay->symptom == ST_REPRODUCED ? "The step's failure came back."
@@ -138,9 +145,12 @@ static void print_finding(const char *title, const st_finding *finding)
     /* Worth showing only where it is not the step's number, as after a resume. */
     const char *count = finding->counter ? strrchr(finding->counter, ' ') : NULL;
     bool counter_differs = count && strtoll(count, NULL, 10) != finding->step;
-    st_line(stdout, "%s: step %" PRId64 "%s%s%s, rank %" PRId64 "%s (%s)", title, finding->step,
+    st_short rank = {""};
+    if (finding->rank >= 0)
+        snprintf(rank.text, sizeof rank.text, ", rank %" PRId64, finding->rank);
+    st_line(stdout, "%s: step %" PRId64 "%s%s%s%s%s (%s)", title, finding->step,
             counter_differs ? " (the job's " : "", counter_differs ? finding->counter : "",
-            counter_differs ? ")" : "", finding->rank, event.text, finding->kind);
+            counter_differs ? ")" : "", rank.text, event.text, finding->kind);
     st_short batch = {""};
     if (finding->micro_batch > 0)
         snprintf(batch.text, sizeof batch.text, ", micro-batch %" PRId64, finding->micro_batch);
@@ -152,8 +162,7 @@ static void print_finding(const char *title, const st_finding *finding)
                 batch.text, in_module ? ", in " : "", in_module ? finding->module : "");
     print_source(&finding->source);
     st_line(stdout, "  %s", finding->summary);
-    for (size_t i = 0; i < finding->details.count; i++)
-        st_line(stdout, "  %s", finding->details.items[i]);
+    print_indented(&finding->details);
 }
 
 static void print_verdict(const st_verdict *verdict)
@@ -173,6 +182,7 @@ static void print_verdict(const st_verdict *verdict)
         print_symptom(strcmp(verdict->symptom.kind, "divergence") == 0 ? "The runs part at"
                                                                        : "The job failed at",
                       &verdict->symptom);
+    print_indented(&verdict->waits);
     if (verdict->trials)
         print_fidelity(verdict->fidelity, verdict->varying);
     print_notes(&verdict->notes);

@@ -75,7 +75,7 @@ uint32_t st_plan_wishes(const st_session *session, uint32_t wishes)
         wishes |= STEPTRACE_WANT_HOST_EVENTS;
     if (wishes & STEPTRACE_WANT_EVENTS && (session->careful || st_watch_is_close()))
         wishes |= STEPTRACE_WANT_LINES;
-    if (wishes & STEPTRACE_WANT_EVENTS && session->trail && session->step == session->last_step)
+    if (wishes & STEPTRACE_WANT_EVENTS && session->trail)
         wishes |= STEPTRACE_WANT_TRAIL;
     if (find(session, STEPTRACE_SNAPSHOT, NULL))
         wishes |= STEPTRACE_WANT_SNAPSHOT;

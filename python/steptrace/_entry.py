@@ -1,8 +1,8 @@
 """Writing an entry to the log."""
 
 import ctypes
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import ClassVar, NamedTuple
 
 from . import _device, _memory, _native
 from ._native import Kind, Phase, Role, encode
@@ -25,6 +25,8 @@ def site_struct(
 
 
 class Entry:
+    on_use: ClassVar[Callable[[_memory.Memory], None] | None] = None  # told of the tensors at points
+
     def __init__(
         self,
         kind: Kind,
@@ -34,7 +36,7 @@ class Entry:
         micro_batch: int = 0,
         detail: str = "",
     ) -> None:
-        self._handle = _native.begin(site_struct(site, phase, micro_batch, kind, name, detail))
+        self.handle = _native.begin(site_struct(site, phase, micro_batch, kind, name, detail))
         self._operands: list[object] = []
 
     def add(self, values: Iterable[Value], store: bool = True) -> "Entry":
@@ -42,22 +44,24 @@ class Entry:
         for name, role, content, flags in values:
             memory = _memory.of(content)
             if memory is not None:
+                if Entry.on_use is not None and role is not Role.VARIABLE:  # those may still be in flight
+                    Entry.on_use(memory)
                 if not store and memory.dtype not in (b"text", b"state"):
                     flags &= ~_native.STORE
                 if memory.flags & _native.ON_DEVICE:  # it is read at the commit
                     self._operands.append(memory.owner)
-                _native.add(self._handle, encode(name), memory.dtype, *memory.pack(role, flags))
+                _native.add(self.handle, encode(name), memory.dtype, *memory.pack(role, flags))
         return self
 
     def add_operand(self, name: bytes, role: Role, memory: _memory.Memory, item: int, flags: int = 0) -> None:
         self._operands.append(memory.owner)
-        _native.add(self._handle, name, memory.dtype, *memory.pack(role, flags, item))
+        _native.add(self.handle, name, memory.dtype, *memory.pack(role, flags, item))
 
     def start(self) -> None:
-        _native.start(self._handle)
+        _native.start(self.handle)
 
     def commit(self, flags: int = 0, error: BaseException | None = None) -> None:
-        handle, self._handle = self._handle, None
+        handle, self.handle = self.handle, None
         _native.commit(handle, flags, None if error is None else encode(describe(error)))
 
 

@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import _memory, _native, _operators, _randomness
+from . import _collectives, _forms, _memory, _native, _operators, _randomness
+from ._arrivals import Arrivals, Exchange
 from ._entry import Entry
 from ._guard import guarded
 from ._host import HostWatch
@@ -16,13 +18,16 @@ from ._native import Kind, Phase, Role
 from ._operators import Argument, Operator
 from ._places import Places
 from ._points import Points
+from ._sites import Site
 
 Bound = list[tuple[Argument, Any]]
+_SENT = Argument("sent", b"sent", True, False)
 
 
 class _Pending:
-    def __init__(self, entry: Entry, generator: Any, size: int) -> None:
+    def __init__(self, entry: Entry, site: Site, generator: Any, size: int) -> None:
         self.entry = entry
+        self.site = site
         self.size = size  # in bytes, of the storage that the operator may grow
         self.generator = generator
         self.state = b"" if generator is None else _randomness.state_of(generator)
@@ -43,6 +48,8 @@ class Events(TorchDispatchMode):
         self.places = Places(points, phase, module_call)
         self._replaying = replaying
         self._scratch: set[int] = set()
+        self._arrivals = Arrivals()
+        Entry.on_use = self._arrivals.note_use
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -64,42 +71,69 @@ class Events(TorchDispatchMode):
         if any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # the subclass runs first, and its local operators come back here
         operator = None if self.muted else _operators.describe(func)
-        if operator is None:
+        if operator is None or operator.name == "_c10d_functional.wait_tensor":
             return func(*args, **kwargs)
         if operator.is_view:
-            self.places.note_view()
-        bound = [] if operator.is_view else operator.bind(args, kwargs)
-        pending = None if operator.is_view else self._before(operator, bound)
-        try:
-            result = func(*args, **kwargs)
-        except Exception as error:
-            pending = pending or self._before(operator, operator.bind(args, kwargs))
-            if pending is not None:
-                pending.entry.commit(_native.FAILED, error)
-            raise
-        if pending is not None:
-            self._after(pending, operator, bound, result)
-        return result
+            return self._run_view(operator, func, args, kwargs)
+        run = partial(func, *args, **kwargs)
+        if operator.name.startswith("aten."):
+            return self._run(operator, operator.bind(args, kwargs), run)
+        return self._run_exchange(operator, args, kwargs, run)
 
     def run_kernel(
         self, name: str, parameters: Sequence[str], args: Sequence[Any], run: Callable[[], Any]
     ) -> Any:
         """For generated code, which is given its outputs."""
         operator = _operators.describe_kernel(name, tuple(parameters), len(args))
-        bound = operator.bind(tuple(args), {})
-        pending = None if self.muted else self._before(operator, bound, Kind.KERNEL)
+        return run() if self.muted else self._run(operator, operator.bind(tuple(args), {}), run, Kind.KERNEL)
+
+    def _run_view(self, operator: Operator, func: Any, args: Any, kwargs: Any) -> Any:
+        self.places.note_view()
         try:
-            result = run()
+            return func(*args, **kwargs)
         except Exception as error:
-            if pending is not None:
+            if pending := self._before(operator, operator.bind(args, kwargs)):
                 pending.entry.commit(_native.FAILED, error)
             raise
+
+    def _run(
+        self, operator: Operator, bound: Bound, run: Callable[[], Any], kind: Kind = Kind.OPERATOR
+    ) -> Any:
+        pending = self._before(operator, bound, kind)
+        result = _attempt(pending, run)
         if pending is not None:
-            self._after(pending, operator, bound, None)
+            self._after(pending, operator, bound, result if kind is Kind.OPERATOR else None)
         return result
 
+    def _run_exchange(self, operator: Operator, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
+        """For any operator that may call a collective."""
+        namespace, _, name = operator.name.partition(".")
+        form = _forms.FORMS.get(name) if namespace == "c10d" else None
+        call = form and _forms.Call(form, [each.name for each in operator.arguments], args)
+        bound = [(_SENT, call.sent())] if call else operator.bind(args, kwargs)
+        pending = self._before(operator, bound)
+        own = _collectives.own
+        outer = own.event, own.tickets
+        own.event, own.tickets = pending and pending.entry, []
+        try:
+            result, tickets = _attempt(pending, run), own.tickets
+        finally:
+            own.event, own.tickets = outer
+        if pending is not None and (call or (tickets and namespace == "_c10d_functional")):
+            self._defer(pending, operator, tickets, call.received() if call else list(_forms.flatten(result)))
+        elif pending is not None:
+            self._after(pending, operator, bound, result)
+        return result
+
+    @guarded
+    def _defer(self, pending: _Pending, operator: Operator, tickets: list[int], received: list[Any]) -> None:
+        pending.entry.commit()
+        self._arrivals.expect(
+            Exchange(operator.name, pending.site, self.places.moment(), tickets, received, _native.step())
+        )
+
     def end_step(self) -> None:
-        pass
+        self._arrivals.end_step()
 
     def on_line(self, frame: FrameType | None, report: bool) -> None:
         if self.host is not None:
@@ -117,15 +151,16 @@ class Events(TorchDispatchMode):
     def _before(self, operator: Operator, bound: Bound, kind: Kind = Kind.OPERATOR) -> _Pending:
         if self.host is not None:
             self.host.check()
-        entry = Entry(
-            kind, operator.name, self.places.site(), *self.places.moment(), _operators.scalars_of(bound)
-        )
+        if self._arrivals.expected:
+            self._arrivals.note_uses(_forms.flatten([value for _, value in bound]))
+        site = self.places.site()
+        entry = Entry(kind, operator.name, site, *self.places.moment(), _operators.scalars_of(bound))
         for argument, value in bound:
             if argument.is_read:
                 self._add(entry, argument.label, Role.READ, value, _native.IN_PLACE * argument.is_written)
         entry.start()
         size = bound[0][1].untyped_storage().nbytes() if operator.resizes else 0
-        return _Pending(entry, _generator_of(bound) if operator.is_random else None, size)
+        return _Pending(entry, site, _generator_of(bound) if operator.is_random else None, size)
 
     @guarded
     def _after(self, pending: _Pending, operator: Operator, bound: Bound, result: Any) -> None:
@@ -180,6 +215,15 @@ class Events(TorchDispatchMode):
             )
         if self.host is not None:
             self.host.forget_changes()
+
+
+def _attempt(pending: _Pending | None, run: Callable[[], Any]) -> Any:
+    try:
+        return run()
+    except Exception as error:
+        if pending is not None:
+            pending.entry.commit(_native.FAILED, error)
+        raise
 
 
 def _generator_of(bound: Bound) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from . import _sites
+from . import _sites, _trail
 
 Callback = Callable[[FrameType], None]
 
@@ -18,6 +18,7 @@ class Lines:
         self._on_watched_line = on_watched_line
         self._on_user_line: Callable[[FrameType | None], None] | None = None
         self._traced: set[int] = set()
+        self._trail: _trail.Trail | None = None
         self._tool: int | None = None
         self._tracer = self._on_call
 
@@ -39,24 +40,31 @@ class Lines:
         """`callback` gets the frame that runs next."""
         self._on_user_line = callback
         if callback is not None:
-            for frame in _sites.stack(sys._getframe()):
-                frame.f_trace = self._on_call(frame, "call", None)
-            self.resume()
+            self._trace_running_frames()
+
+    def _trace_running_frames(self) -> None:
+        for frame in _sites.stack(sys._getframe()):
+            frame.f_trace = self._on_call(frame, "call", None)
+        self.resume()
 
     def leave_trail(self, wanted: bool) -> None:
-        self._trail = wanted
+        if not wanted:
+            self._trail = None
+        elif self._trail is None:
+            self._trail = _trail.Trail()
+            self._trace_running_frames()
 
     def pause(self) -> None:
-        if self._on_user_line is None and sys.gettrace() is self._tracer:
+        if self._on_user_line is None and self._trail is None and sys.gettrace() is self._tracer:
             sys.settrace(None)
 
     def resume(self) -> None:
-        if (self._traced or self._on_user_line) and sys.gettrace() is None:
+        if (self._traced or self._on_user_line or self._trail) and sys.gettrace() is None:
             sys.settrace(self._tracer)
 
     def stop(self) -> None:
         self._traced.clear()
-        self._on_user_line = None
+        self._on_user_line = self._trail = None
         self.pause()
 
     def _on_monitored_line(self, code: CodeType, line: int) -> None:
@@ -66,11 +74,13 @@ class Lines:
         code = frame.f_code
         if id(code) in self._traced or (self._on_user_line and _sites.is_user_file(code.co_filename)):
             return self._on_event
-        return None
+        return self._on_event if self._trail and _trail.follows(code.co_filename) else None
 
-    def _on_event(self, frame: FrameType, event: str, argument: object) -> Any:
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
         if self._on_user_line is not None and _sites.is_user_file(frame.f_code.co_filename):
             self._on_user_line(frame.f_back if event == "return" else frame)
         if event == "line" and id(frame.f_code) in self._traced:
             self._on_watched_line(frame)
+        if self._trail and event in ("line", "exception") and _trail.follows(frame.f_code.co_filename):
+            self._trail.log(frame, argument[1] if event == "exception" else None)
         return self._on_event

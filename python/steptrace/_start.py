@@ -8,7 +8,7 @@ import torch
 
 import steptrace
 
-from . import _compiled, _hooks, _native, _settings
+from . import _collectives, _compiled, _hooks, _native, _settings
 from ._guard import guarded
 from ._rank import Rank
 
@@ -29,6 +29,7 @@ def start() -> None:
     rank = steptrace._current = Rank(mode, _hooks.wrap_module_call(torch.nn.Module.__call__).__code__)
     _hooks.install(rank)
     atexit.register(rank.at_exit)
+    _collectives.install(rank)
     os.register_at_fork(after_in_child=rank.after_fork)
     if mode == _native.REPLAY or "STEPTRACE_EVENTS" in os.environ:
         _compiled.install(lambda: rank.events)

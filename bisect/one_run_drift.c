@@ -1,0 +1,88 @@
+/* Finds what made the replicas of a weight differ. */
+#include "bisect/divergence.h"
+#include "bisect/one_run.h"
+#include "bisect/ranks/drift.h"
+#include "store/cursor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static void place_at(st_finding *finding, const st_log *log, const st_entry *event, const char *what)
+{
+    st_finding placed = st_finding_at(finding->kind, log, event, finding->summary);
+    placed.step = finding->step;
+    placed.rank = finding->rank;
+    ST_ADD(placed.details, st_format("%s", what));
+    *finding = placed;
+}
+
+/* The two ranks stand in for two runs. */
+static void find_origin(st_finding *finding, const st_replay *replay, const st_drift *drift)
+{
+    const st_rank_replay *ranks[] = {
+        [ST_GOOD] = &replay->ranks.items[drift->usual], [ST_BAD] = &replay->ranks.items[drift->odd]};
+    const st_entry *update = st_find_entry(&ranks[ST_BAD]->log, drift->step, STEPTRACE_UPDATE);
+    st_divergence divergence;
+    st_divergence_init(&divergence, &ranks[ST_GOOD]->log, &ranks[ST_BAD]->log);
+    st_origin origin =
+        update ? st_divergence_trace(&divergence, update, STEPTRACE_WEIGHT, drift->tensor) : (st_origin){0};
+    const st_log *log = &ranks[origin.side]->log;
+    const st_value *batch =
+        origin.kind ? st_flow_name(&divergence.sides[origin.side].flow, origin.value, true) : NULL;
+    if (origin.kind == ST_ORIGIN_UNPAIRED && origin.entry->phase != STEPTRACE_PHASE_DATA) {
+        finding->rank = drift->is_minority ? finding->rank : ranks[origin.side]->number;
+        place_at(finding, log, origin.entry,
+                 origin.side == ST_BAD || !drift->is_minority ? "only this rank runs this operator"
+                                                              : "only the other ranks run this operator");
+    } else if (origin.kind == ST_ORIGIN_COMPUTED || origin.kind == ST_ORIGIN_ARGUMENTS) {
+        place_at(finding, log, origin.entry,
+                 origin.kind == ST_ORIGIN_COMPUTED ? "here equal inputs give the ranks different results"
+                                                   : "here the ranks give different scalar arguments");
+    } else if (batch || (origin.kind && origin.value->flags & STEPTRACE_GENERATOR)) {
+        ST_ADD(
+            finding->details,
+            st_format(
+                "it depends on each rank's own %s, with no collective in between: is its gradient reduced?",
+                batch ? "batch" : "random numbers"));
+    }
+    st_divergence_free(&divergence);
+}
+
+bool st_diagnose_drift(st_search *self, st_error *error)
+{
+    st_verdict *verdict = self->verdict;
+    st_drift drift;
+    bool read = st_drift_find(&drift, self->trace, error);
+    if (!read || drift.step < 0 || !drift.tensor) {
+        free(drift.tensor);
+        return read;
+    }
+    const st_rank *ranks = self->trace->ranks.items;
+    st_finding finding =
+        st_finding_in_step("replica_drift", drift.step,
+                           st_format("%s differs between ranks %" PRId64 " and %" PRId64 " from %s on",
+                                     drift.tensor, ranks[drift.odd].number, ranks[drift.usual].number,
+                                     drift.from_start ? "the start" : "this step's update"));
+    finding.rank = drift.is_minority ? ranks[drift.odd].number : ST_UNDECIDED_RANK;
+    st_error setback = {0};
+    bool is_only = !verdict->symptom.kind;
+    if (is_only && !drift.from_start && !st_search_show(self, drift.step, 1, &setback))
+        st_verdict_note(verdict, st_format("The step was not replayed: %s.", setback.text));
+    else if (is_only && !drift.from_start && self->window.replay.fidelity != ST_DIVERGED)
+        find_origin(&finding, &self->window.replay, &drift);
+    finding.tensor = drift.tensor;
+    if (drift.others)
+        ST_ADD(finding.details, st_format("%zu more weights differ by the end", drift.others));
+    if (is_only) {
+        verdict->symptom = (st_symptom){"replica_drift",
+                                        drift.step,
+                                        ranks[drift.odd].number,
+                                        st_format("%s", finding.summary),
+                                        {0},
+                                        NULL};
+        verdict->conclusion = ST_FOUND;
+        st_suggest_replay(verdict, self->trace, drift.step);
+    }
+    st_verdict_insert(verdict, verdict->findings.count, finding);
+    return true;
+}

@@ -1,0 +1,264 @@
+#include "bisect/ranks/standstill.h"
+
+#include <stdlib.h>
+
+/* Ranks that are ended together do not end at quite the same moment. */
+static const int64_t together = ST_SECOND / 2;
+/* In a job that still runs and was given no timeout, one rank may be compiling or loading. */
+static const int64_t long_while_running = 60LL * ST_SECOND;
+
+typedef struct {
+    st_standstill *result;
+    const st_trace *trace;
+    const st_rank_outcome *ranks;
+    size_t count;
+} scene;
+
+static int64_t stopped_at(const st_rank_outcome *rank)
+{
+    return rank->failure.kind ? rank->failed_at : rank->stacks.ended_at;
+}
+
+static bool has_hung(const scene *self)
+{
+    if (self->trace->stall.entries.count)
+        return true;
+    st_pace pace = {0};
+    int64_t until = self->trace->end.entries.count ? self->trace->end.entries.items[0].time : INT64_MAX;
+    bool has_stacks = true;
+    for (const st_rank_outcome *rank = self->ranks; rank < self->ranks + self->count; rank++) {
+        pace.last = rank->pace.last > pace.last ? rank->pace.last : pace.last;
+        pace.pause = rank->pace.pause > pace.pause ? rank->pace.pause : pace.pause;
+        until = !rank->has_left && stopped_at(rank) && stopped_at(rank) < until ? stopped_at(rank) : until;
+        has_stacks &= rank->has_left || rank->stacks.taken_at;
+        if (rank->has_timed_out)
+            return true;
+    }
+    if (until == INT64_MAX) /* it runs, or steptrace was killed with it */
+        return has_stacks && (!self->trace->running || st_wall_time() - pace.last > long_while_running);
+    return has_stacks || st_is_long_silence(pace, until);
+}
+
+static int32_t fewest_issued(const st_channel *channel)
+{
+    int32_t fewest = INT32_MAX;
+    for (size_t i = 0; i < channel->members.count; i++)
+        fewest =
+            channel->members.items[i].total.issued < fewest ? channel->members.items[i].total.issued : fewest;
+    return fewest;
+}
+
+/* A call that a member has not made comes before one that only has not finished. */
+static void offer_wait(scene *self, const st_channel *channel, const st_member *member, int32_t matched)
+{
+    const st_traffic *traffic = &self->result->traffic;
+    const st_rank_outcome *rank = &self->ranks[member->rank];
+    /* A send or a receive that failed looks finished. */
+    int32_t open = member->completed -
+                   (channel->is_between_peers && rank->has_lost_a_peer && member->total.issued > matched);
+    int32_t sequence = member->total.issued > matched && matched > open ? matched : open;
+    const st_entry *call = st_traffic_call(traffic, channel, member->rank, sequence);
+    st_wait *wait = &self->result->waits[member->rank];
+    if (!call || rank->has_left || rank->stacks.in_loader)
+        return;
+    bool is_unmatched = sequence >= matched;
+    bool was_unmatched =
+        wait->call && !wait->channel->is_loose && wait->call->ordinal >= fewest_issued(wait->channel);
+    if (!wait->call || (is_unmatched != was_unmatched ? is_unmatched : call < wait->call))
+        *wait = (st_wait){call, channel};
+}
+
+static void find_waits(scene *self)
+{
+    const st_traffic *traffic = &self->result->traffic;
+    for (size_t i = 0; i < traffic->channels.count; i++) {
+        const st_channel *channel = &traffic->channels.items[i];
+        int32_t matched = channel->is_loose ? INT32_MAX : fewest_issued(channel);
+        for (size_t j = 0; !channel->is_settled && j < channel->members.count; j++)
+            offer_wait(self, channel, &channel->members.items[j], matched);
+    }
+}
+
+bool st_is_awaited(const st_standstill *standstill, size_t rank, const st_member *member)
+{
+    const st_wait *wait = &standstill->waits[rank];
+    const st_wait *theirs = &standstill->waits[member->rank];
+    if (wait->channel->is_loose || member->rank == rank)
+        return false;
+    /* On a device, a call that was made still queues behind earlier ones. */
+    const st_entry *queued =
+        st_traffic_call(&standstill->traffic, wait->channel, member->rank, wait->call->ordinal);
+    return member->total.issued <= wait->call->ordinal ||
+           (theirs->call && theirs->channel != wait->channel && queued && theirs->call < queued &&
+            member->completed <= wait->call->ordinal);
+}
+
+/* By rank: one that it waits for, if possible one that waits for none. */
+static size_t *find_awaited(const scene *self)
+{
+    const st_wait *waits = self->result->waits;
+    size_t *awaited = st_allocate(self->count, sizeof *awaited);
+    st_map alike = {0};
+    for (size_t rank = 0; rank < self->count; rank++) {
+        const st_channel *channel = waits[rank].channel;
+        uint64_t key = channel ? st_hash(&channel, sizeof(void *), (uint64_t)waits[rank].call->ordinal) : 0;
+        size_t twin = channel ? st_map_get(&alike, key) : ST_NONE;
+        awaited[rank] = twin == ST_NONE ? ST_NONE : awaited[twin];
+        for (size_t i = 0; channel && twin == ST_NONE && i < channel->members.count; i++) {
+            const st_member *member = &channel->members.items[i];
+            if ((awaited[rank] == ST_NONE || (waits[awaited[rank]].call && !waits[member->rank].call)) &&
+                st_is_awaited(self->result, rank, member))
+                awaited[rank] = member->rank;
+        }
+        st_need(st_map_set(&alike, key, rank));
+    }
+    st_map_free(&alike);
+    return awaited;
+}
+
+/* The rank that ended well before any other did, or before another lost it. */
+static size_t find_dead(const scene *self)
+{
+    const st_rank_outcome *first = NULL;
+    for (const st_rank_outcome *rank = self->ranks; rank < self->ranks + self->count; rank++)
+        if (!rank->exited && !rank->failure.kind && rank->stacks.ended_at &&
+            (!first || rank->stacks.ended_at < first->stacks.ended_at))
+            first = rank;
+    const st_log *stall = &self->trace->stall;
+    if (!first || (stall->entries.count && first->stacks.ended_at > stall->entries.items[0].time))
+        return ST_NONE;
+    size_t position = (size_t)(first - self->ranks);
+    bool is_missed = false;
+    for (const st_rank_outcome *rank = self->ranks; rank < self->ranks + self->count; rank++) {
+        if (rank->failure.kind && (rank->has_timed_out || !rank->has_lost_a_peer) &&
+            rank->failed_at < first->stacks.ended_at)
+            return ST_NONE;
+        is_missed |= rank != first && !rank->has_left &&
+                     (rank->has_lost_a_peer || !stopped_at(rank) ||
+                      stopped_at(rank) > first->stacks.ended_at + together);
+    }
+    /* NCCL's timeout aborts a rank that waits. */
+    bool waited =
+        self->result->waits[position].call && st_is_long_silence(first->pace, first->stacks.ended_at);
+    bool was_stuck = first->stacks.taken_at && self->result->is_hang;
+    bool was_ended =
+        !st_ending_signal(self->trace) && !self->result->is_hang && !self->result->waits[position].call;
+    for (size_t i = 0; was_ended && i < self->count; i++) /* its launcher is quick to end the others */
+        is_missed |=
+            self->result->waits[i].call && self->result->waits[i].call->time > first->stacks.ended_at;
+    return is_missed && !waited && !was_stuck ? position : ST_NONE;
+}
+
+static void note_exit(scene *self, size_t waiter, size_t gone)
+{
+    st_disagreement *found = &self->result->disagreement;
+    const st_wait *wait = &self->result->waits[waiter];
+    *found = (st_disagreement){ST_EXITED, wait->call->step, .reason = NULL};
+    found->step = self->ranks[gone].steps < found->step ? self->ranks[gone].steps : found->step;
+    for (size_t i = 0; i < wait->channel->members.count; i++) {
+        size_t rank = wait->channel->members.items[i].rank;
+        const st_entry *call =
+            st_traffic_call(&self->result->traffic, wait->channel, rank, wait->call->ordinal);
+        if (call || self->ranks[rank].has_left)
+            ST_ADD(found->parties, ((st_party){rank, call, call != NULL}));
+    }
+}
+
+static void note_cycle(scene *self, const size_t *awaited, size_t start)
+{
+    st_disagreement *found = &self->result->disagreement;
+    *found = (st_disagreement){ST_CYCLE, INT64_MAX, .reason = NULL};
+    for (size_t rank = start; !found->parties.count || rank != start; rank = awaited[rank]) {
+        const st_entry *call = self->result->waits[rank].call;
+        ST_ADD(found->parties, ((st_party){rank, call, rank}));
+        found->step = call->step < found->step ? call->step : found->step;
+    }
+}
+
+/* Follows the waits from each rank to one that does not wait, or round a cycle. */
+static void follow_waits(scene *self, const size_t *awaited)
+{
+    st_standstill *result = self->result;
+    size_t *reached_from = st_allocate(self->count, sizeof *reached_from);
+    for (size_t start = 0; start < self->count && result->kind != ST_MISMATCH; start++) {
+        size_t waiter = start;
+        size_t rank = start;
+        for (; awaited[rank] != ST_NONE && !reached_from[rank]; rank = awaited[rank]) {
+            reached_from[rank] = start + 1;
+            waiter = rank;
+        }
+        if (rank != waiter && self->ranks[rank].has_left)
+            note_exit(self, waiter, rank);
+        else if (reached_from[rank] == start + 1 && result->is_hang)
+            note_cycle(self, awaited, rank);
+        bool is_stuck = rank != waiter && !result->waits[rank].call;
+        bool is_undelivered = result->waits[rank].call && awaited[rank] == ST_NONE;
+        if (result->disagreement.kind) {
+            result->kind = ST_MISMATCH;
+        } else if (result->is_hang && result->kind != ST_STUCK_RANK &&
+                   (is_stuck || (is_undelivered && !result->kind))) {
+            result->kind = is_stuck ? ST_STUCK_RANK : ST_UNDELIVERED;
+            result->cause = rank;
+        }
+    }
+    free(reached_from);
+}
+
+static void look_at_waits(scene *self)
+{
+    st_standstill *result = self->result;
+    size_t dead = find_dead(self);
+    if (dead != ST_NONE) {
+        result->kind = ST_DEAD_RANK;
+        result->cause = dead;
+        return;
+    }
+    size_t *awaited = find_awaited(self);
+    follow_waits(self, awaited);
+    free(awaited);
+    if (result->kind == ST_MISMATCH)
+        st_disagreement_judge(&result->disagreement, &result->traffic);
+}
+
+bool st_standstill_find(st_standstill *standstill, st_trace *trace, const st_outcome *outcome,
+                        st_error *error)
+{
+    scene self = {standstill, trace, outcome->ranks.items, outcome->ranks.count};
+    bool went_well = outcome->status == ST_FINISHED;
+    bool has_raised = false;
+    bool has_gap = false;
+    for (size_t i = 0; i < self.count; i++) {
+        has_raised |= self.ranks[i].has_raised;
+        has_gap |= self.ranks[i].gap != NULL;
+    }
+    standstill->waits = st_allocate(self.count, sizeof *standstill->waits);
+    if (!st_traffic_finish(&standstill->traffic, trace, !went_well, error))
+        return false;
+    st_disagreement_find(&standstill->disagreement, &standstill->traffic);
+    standstill->is_hang = !went_well && has_hung(&self);
+    /* Calls that fit by chance prove nothing in a job that is well. */
+    bool is_well = went_well || (outcome->status == ST_RUNNING && !standstill->is_hang);
+    bool is_doubtful = !standstill->disagreement.is_certain && !standstill->is_hang;
+    if (!is_well)
+        find_waits(&self);
+    if (standstill->disagreement.kind && !is_doubtful) {
+        standstill->kind = ST_MISMATCH;
+    } else if (!is_well && !has_raised && !has_gap) {
+        st_disagreement shift = standstill->disagreement;
+        standstill->disagreement = (st_disagreement){0};
+        look_at_waits(&self);
+        bool explains = shift.kind && standstill->kind == ST_MISMATCH;
+        free(explains ? standstill->disagreement.parties.items : shift.parties.items);
+        standstill->disagreement = explains ? shift : standstill->disagreement;
+    }
+    if (standstill->kind == ST_MISMATCH)
+        standstill->cause = standstill->disagreement.culprit->rank;
+    return true;
+}
+
+void st_standstill_free(st_standstill *standstill)
+{
+    st_traffic_free(&standstill->traffic);
+    free(standstill->disagreement.parties.items);
+    free(standstill->waits);
+}

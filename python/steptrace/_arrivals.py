@@ -1,0 +1,71 @@
+"""What a collective wrote is an event of its own, logged when the job first uses it.
+
+Waiting for it any earlier could deadlock a job that does not."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+
+from . import _memory, _native
+from ._entry import Entry
+from ._memory import Memory
+from ._native import Kind, Phase, Role
+from ._sites import Site
+
+
+class Exchange(NamedTuple):
+    name: str
+    site: Site
+    moment: tuple[Phase, int]
+    tickets: list[int]
+    tensors: list[torch.Tensor]
+    step: int
+
+
+def _span(memory: Memory) -> range:
+    half = len(memory.layout) // 2
+    start = memory.offset * memory.item_size
+    return range(start, start + _memory.extent(memory.layout[:half], memory.layout[half:]) * memory.item_size)
+
+
+class Arrivals:
+    def __init__(self) -> None:
+        self.expected: dict[int, list[tuple[range, Exchange]]] = {}  # by storage
+
+    def expect(self, exchange: Exchange) -> None:
+        for memory in filter(None, map(_memory.of_tensor, exchange.tensors)):
+            self.expected.setdefault(memory.storage, []).append((_span(memory), exchange))
+
+    def note_use(self, memory: Memory) -> None:
+        if memory.storage not in self.expected:
+            return
+        used = _span(memory)
+        for span, exchange in self.expected[memory.storage]:
+            if exchange.tensors and span.start < used.stop and used.start < span.stop:
+                self._log(exchange)
+
+    def note_uses(self, tensors: Iterable[torch.Tensor]) -> None:
+        for memory in filter(None, map(_memory.of_tensor, tensors)):
+            self.note_use(memory)
+
+    def _log(self, exchange: Exchange) -> None:
+        entry = Entry(Kind.OPERATOR, exchange.name, exchange.site, *exchange.moment)
+        memories = list(filter(None, map(_memory.of_tensor, exchange.tensors)))
+        for index, memory in enumerate(memories):
+            entry.add_operand(b"received", Role.WRITE, memory, index if len(memories) > 1 else -1)
+        for ticket in exchange.tickets:
+            _native.complete(ticket, entry.handle, None)
+        entry.commit(_native.ARRIVAL)
+        exchange.tensors.clear()
+        self._forget({memory.storage for memory in memories})
+
+    def _forget(self, storages: Iterable[int], before: int = 0) -> None:
+        for storage in storages:
+            known = self.expected.pop(storage, ())
+            if left := [pair for pair in known if pair[1].tensors and pair[1].step >= before]:
+                self.expected[storage] = left
+
+    def end_step(self) -> None:
+        """What a whole step has not used is let go."""
+        self._forget(list(self.expected), before=_native.step())

@@ -1,0 +1,187 @@
+"""Logs every call of torch.distributed, also those that its C++ makes, from inside the dispatcher."""
+
+import atexit
+import ctypes
+import functools
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+
+from . import _memory, _native, _sites
+from ._completions import Completions, test_for
+from ._entry import Entry, describe, site_struct
+from ._forms import FORMS, Call, Form
+from ._guard import guarded, hide_from_compiler
+from ._native import Phase
+
+_KEYS = torch._C.DispatchKey
+_libraries = []  # their kernels last as long as they do
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.event: Entry | None = None  # of the operator that is running
+        self.tickets: list[int] = []  # of the calls that it made
+        self.coalesced: list[_Issued] | None = None
+
+
+own = _PerThread()
+
+
+class _Group(NamedTuple):
+    handle: int
+    backend: str
+
+
+class _Issued(NamedTuple):
+    ticket: int
+    group: _Group
+    peer: tuple[int, ...]  # empty for a collective
+
+
+def _spell(ranks: Sequence[int]) -> str:
+    runs = itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])
+    spans = ([rank for _, rank in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+
+
+def _declare(group: Any, device: torch.device) -> _Group:
+    """A group's backends do not order their calls with each other's, so each counts as a group."""
+    try:
+        ranks, backend = dist.get_process_group_ranks(group), group._get_backend(device).name()
+    except (KeyError, ValueError, RuntimeError):  # torch.distributed did not make it, so it has no name
+        return _Group(-1, "")
+    name = group.group_name + (f"@{min(ranks)}" if min(ranks) else "")
+    name += "" if device.type == "cpu" else f":{device.type}"
+    handle = _native.group(_native.encode(name), group.rank(), len(ranks), _spell(ranks).encode())
+    return _Group(handle, backend)
+
+
+class Traffic:
+    def __init__(self, rank: Any) -> None:
+        self._rank = rank
+        self._groups: dict[tuple[str, int, str], _Group] = {}
+        self._completions = Completions()
+
+    def finish(self) -> None:
+        if self._rank.thread is not None:
+            self._completions.finish()
+
+    def after_fork(self) -> None:
+        _libraries.append(self._completions)  # a child must not destroy the parent's work
+        self._completions = Completions()
+
+    def _site(self, name: str) -> _native.SiteStruct:
+        site = _sites.site_of(sys._getframe())
+        if not site.file:  # autograd's own thread
+            site = _sites.site_of(sys._current_frames().get(self._rank.thread))
+        phase = Phase.BACKWARD if torch._C._current_graph_task_id() != -1 else self._rank._phase()
+        return site_struct(site, phase, self._rank.points.micro_batch, name=name)
+
+    @guarded
+    def issue(self, form: Form, parameters: Sequence[str], args: Sequence[Any]) -> _Issued | None:
+        call = Call(form, parameters, args)
+        if call.sample is None or not self._rank.attach():
+            return None
+        device = call.sample.device
+        if device.type == "meta" or (device.type == "cuda" and torch.cuda.is_current_stream_capturing()):
+            return None
+        key = call.group.group_name, call.group.size(), device.type
+        group = self._groups.get(key) or self._groups.setdefault(key, _declare(call.group, device))
+        tag = 0 if group.backend == "nccl" else call.tag  # which ignores tags
+        peer = (form.direction, call.peer, tag) if form.direction else ()
+        self._completions.poll((group, peer))
+        dtype = call.dtype()
+        described = _native.CollectiveStruct(
+            ctypes.sizeof(_native.CollectiveStruct),
+            *(form.direction, group.handle, call.peer, tag, call.count()),
+            None if dtype is None else _memory.dtype_name(dtype),
+            call.reduction(),
+        )
+        ticket = _native.issue(self._site(form.name), described, own.event and own.event.handle)
+        if ticket >= 0 and own.event is not None:
+            own.tickets.append(ticket)
+        return _Issued(ticket, group, peer) if ticket >= 0 else None
+
+    @guarded
+    def follow(self, issued: _Issued, result: Any) -> None:
+        boxed = result[-1] if isinstance(result, tuple) else result
+        work = dist.Work.unbox(boxed) if isinstance(boxed, torch.ScriptObject) else boxed
+        if own.coalesced is not None:
+            own.coalesced.append(issued)
+        elif test := test_for(issued.group.backend, work, bool(issued.peer)):
+            self._completions.add((issued.group, issued.peer), issued.ticket, test)
+
+    def kernel(self, operator: Any, form: Form) -> Callable[..., Any]:
+        parameters = [each.name for each in operator._schema.arguments]
+
+        def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
+            issued = None if self._rank.thread is None else self.issue(form, parameters, args)
+            try:
+                result = operator.redispatch(keys.remove(_KEYS.BackendSelect), *args, **kwargs)
+            except Exception as error:
+                if issued is not None:
+                    _native.complete(issued.ticket, None, _native.encode(describe(error)))
+                raise
+            if issued is not None:
+                self.follow(issued, result)
+            return result
+
+        hide_from_compiler(run, callees_too=True)
+        return run
+
+
+def _follow_coalescing(traffic: Traffic) -> None:
+    """NCCL starts a batch of calls at its end, and has one work for them all."""
+    start, end = dist.ProcessGroup._start_coalescing, dist.ProcessGroup._end_coalescing
+
+    def _start_coalescing(*args: Any, **kwargs: Any) -> None:
+        start(*args, **kwargs)
+        own.coalesced = []
+
+    def _end_coalescing(*args: Any, **kwargs: Any) -> Any:
+        calls, own.coalesced = own.coalesced or [], None
+        work = end(*args, **kwargs)
+        for issued in calls:
+            traffic.follow(issued, work)
+        return work
+
+    for wrapper in (_start_coalescing, _end_coalescing):
+        hide_from_compiler(wrapper, callees_too=True)
+        setattr(dist.ProcessGroup, wrapper.__name__, wrapper)
+
+
+def _attach_with_the_world(rank: Any) -> None:
+    """A rank that hangs or dies before its first collective is then in the trace too."""
+    original = dist.distributed_c10d._update_default_pg
+
+    @functools.wraps(original)
+    def update(group: Any) -> None:
+        original(group)
+        if group is not None:
+            guarded(rank.attach)()
+
+    dist.distributed_c10d._update_default_pg = update  # type: ignore[assignment]
+
+
+def install(rank: Any) -> None:
+    """No other dispatch key sees functional collectives, and overriding the backends' kernels deadlocks."""
+    if not dist.is_available():
+        return
+    traffic = Traffic(rank)
+    library = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
+    _libraries.append(library)
+    for name, form in FORMS.items():
+        if packet := getattr(torch.ops.c10d, name, None):
+            kernel = traffic.kernel(packet.default, form)
+            library.impl(name, kernel, "BackendSelect", with_keyset=True)  # type: ignore[no-untyped-call]
+    _follow_coalescing(traffic)
+    _attach_with_the_world(rank)
+    atexit.register(traffic.finish)
+    os.register_at_fork(after_in_child=traffic.after_fork)

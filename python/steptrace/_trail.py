@@ -1,0 +1,75 @@
+"""Logs the lines that run, with the values that their conditions test, so that two paths can be compared."""
+
+import json
+import re
+from collections import deque
+from functools import cache
+from types import FrameType
+
+from . import _native, _objects, _sites
+from ._entry import Entry
+from ._guard import guarded
+from ._native import Kind
+
+_CONDITION = re.compile(r"\b(if|elif|while|for|and|or|assert)\b")
+_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
+_MOST_LINES = 2_000_000
+_UNKNOWN = object()
+
+
+@cache
+def follows(path: str) -> bool:
+    """Libraries such as transformers hold branches too."""
+    return _sites.is_user_file(path) or ("-packages/" in path and "/torch/" not in path)
+
+
+@cache
+def _tested_names(code: str) -> list[str]:
+    return list(dict.fromkeys(_NAME.findall(code.partition("#")[0]))) if _CONDITION.search(code) else []
+
+
+def _look_up(frame: FrameType, path: str) -> object:
+    """No property of the job's runs."""
+    first, *attributes = path.split(".")
+    value = frame.f_locals.get(first, frame.f_globals.get(first, _UNKNOWN))
+    for attribute in attributes:
+        members = _objects.members(value)
+        mangled = (
+            each for name, each in members.items() if attribute[:2] == "__" and name.endswith(attribute)
+        )
+        value = members.get(attribute, next(mangled, _UNKNOWN))
+    return value
+
+
+def _tested_values(frame: FrameType, code: str) -> str:
+    values = {}
+    for name in _tested_names(code):
+        value = _look_up(frame, name)
+        if type(value) in _objects.NUMBERS:
+            values[name] = repr(value)
+        elif type(value) in (list, tuple, dict, set, deque):
+            values[f"len({name})"] = repr(len(value))  # type: ignore[arg-type]
+    return json.dumps(values) if values else ""
+
+
+class Trail:
+    """An entry's micro-batch is its frame's depth. It has a name, the function's, outside the user's code."""
+
+    def __init__(self) -> None:
+        self._lines = 0
+        self._raised = 0
+
+    @guarded
+    def log(self, frame: FrameType, error: BaseException | None = None) -> None:
+        """An exception is logged in the first frame that it passes."""
+        self._lines += 1
+        is_old = error is not None and id(error) == self._raised
+        if self._lines > _MOST_LINES or is_old or isinstance(error, StopIteration | GeneratorExit):
+            return
+        self._raised = self._raised if error is None else id(error)
+        code = frame.f_code
+        site = _sites.site_at(code.co_filename, frame.f_lineno or 0)
+        name = "" if _sites.is_user_file(code.co_filename) else code.co_qualname
+        depth = sum(1 for _ in _sites.stack(frame))
+        entry = Entry(Kind.TRAIL, name, site, micro_batch=depth, detail=_tested_values(frame, site.code))
+        entry.commit(0 if error is None else _native.FAILED, error)
