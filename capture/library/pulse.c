@@ -1,5 +1,6 @@
 #include "capture/library/pulse.h"
 
+#include "base/crashes.h"
 #include "base/files.h"
 #include "capture/library/callers.h"
 #include "capture/library/watch.h"
@@ -81,15 +82,10 @@ static void on_crash(int number)
 
 void st_pulse_catch_crashes(void)
 {
-    static const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
     static char stack[HANDLER_STACK];
     if (!st_the_session.careful)
         return;
     sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
     struct sigaction action = {.sa_handler = on_crash, .sa_flags = SA_ONSTACK | SA_RESETHAND | SA_NODEFER};
-    for (size_t i = 0; i < ST_COUNT(signals); i++) {
-        struct sigaction before;
-        if (sigaction(signals[i], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
-            sigaction(signals[i], &action, NULL);
-    }
+    st_catch_crashes(&action);
 }
