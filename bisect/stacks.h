@@ -11,6 +11,7 @@ typedef struct {
     st_source source;          /* the innermost frame in the user's own code */
     bool in_loader;            /* inside a DataLoader's iterator */
     st_strings python, native; /* "file:line in function", innermost first */
+    st_strings notes;          /* why some stacks are missing, of any thread */
 } st_stacks;
 
 /* Free the stacks even if this fails. */

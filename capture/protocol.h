@@ -2,7 +2,10 @@
 #ifndef ST_PROTOCOL_H
 #define ST_PROTOCOL_H
 
+#include "base/log.h"
+
 #include <inttypes.h>
+#include <limits.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -67,7 +70,35 @@ enum st_message_kind {
     ST_SNAPSHOT_READY, /* rank to recorder, with the slot's descriptor */
     ST_SLOT_FREE,      /* recorder to rank */
     ST_RING_READY,     /* rank to recorder, with the ring's descriptor */
+    ST_MEMORY_READY,   /* rank to recorder, with a descriptor that reads the rank's memory */
+    ST_VITALS_READY,   /* rank to recorder, with the descriptor of its st_vitals */
 };
+
+/* Addresses in the rank's process. All are 0 in a job without Python. */
+typedef struct {
+    uint64_t version; /* PY_VERSION_HEX */
+    uint64_t runtime, interpreter, code_type;
+} st_python_roots;
+
+/* Written by a recorded rank, and read by the watchdog. */
+typedef struct {
+    _Atomic uint64_t moves;    /* the job's own code got further */
+    _Atomic uint64_t arrivals; /* work that it began earlier, on a device or another thread, has finished */
+    _Atomic int64_t step;
+    _Atomic int32_t trainer; /* the thread that logged the last point */
+    _Atomic bool ending;     /* it has logged its failure or its exit */
+    _Atomic bool stopped;    /* it is no longer recorded */
+    st_python_roots python;
+    char directory[PATH_MAX]; /* where it was started */
+} st_vitals;
+
+/* What a rank logs as it is brought down is not a move: the stacks from before still say where it stuck. */
+static inline bool st_entry_is_move(const st_entry *entry)
+{
+    return !(entry->flags & STEPTRACE_FAILED) &&
+           (entry->kind >= STEPTRACE_ORIGIN || entry->kind == STEPTRACE_GROUP ||
+            entry->kind == STEPTRACE_ISSUED);
+}
 
 enum {
     ST_RING_STREAMS = 1024,

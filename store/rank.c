@@ -116,16 +116,30 @@ void st_snapshot_name(st_path name, const st_rank *rank, int64_t step)
     st_path_set(name, ST_RANK_DIRECTORY "/" ST_SNAPSHOT_FILE, rank->attempt, rank->number, step);
 }
 
-void st_launches_name(st_path name, const st_rank *rank)
+void st_rank_file_name(st_path name, const st_rank *rank, const char *file)
 {
-    st_path_set(name, ST_RANK_DIRECTORY "/" ST_LAUNCHES_FILE, rank->attempt, rank->number);
+    st_path_set(name, ST_RANK_DIRECTORY "/%s", rank->attempt, rank->number, file);
+}
+
+bool st_rank_file_read(st_store *store, const st_rank *rank, const char *file, st_log *log, st_error *error)
+{
+    st_path name;
+    st_rank_file_name(name, rank, file);
+    if (!st_store_has(store, name))
+        return true;
+    st_error cause = {0};
+    if (st_file_read(store, name, log, &cause))
+        return true;
+    st_log_free(log);
+    if (!st_store_has(store, name)) /* the recorder removes what is out of date */
+        return true;
+    *error = cause;
+    return false;
 }
 
 bool st_launches_read(st_store *store, const st_rank *rank, st_log *log, st_error *error)
 {
-    st_path name;
-    st_launches_name(name, rank);
-    return !st_store_has(store, name) || st_file_read(store, name, log, error);
+    return st_rank_file_read(store, rank, ST_LAUNCHES_FILE, log, error);
 }
 
 bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error)

@@ -4,6 +4,13 @@
 
 #include "store/file.h"
 
+/* In a rank's directory, written by the watchdog. */
+#define ST_STACKS_FILE "stacks.h5"
+#define ST_ENDED_FILE "ended.h5"
+
+/* An empty file in the trace's own directory, which recorders touch while their ranks make progress. */
+#define ST_PROGRESS_FILE "progress"
+
 typedef struct {
     int64_t sequence, first_step;
     bool is_spool; /* not yet turned into HDF5 */
@@ -26,7 +33,7 @@ void st_rank_free(st_rank *rank);
 /* Names are relative to the trace. */
 void st_segment_name(st_path name, const st_rank *rank, st_segment segment);
 void st_snapshot_name(st_path name, const st_rank *rank, int64_t step);
-void st_launches_name(st_path name, const st_rank *rank);
+void st_rank_file_name(st_path name, const st_rank *rank, const char *file);
 
 /* False if the segment before the one at `index` is missing. */
 bool st_segment_follows_on(const st_store *store, const st_rank *rank, size_t index, st_error *error);
@@ -34,7 +41,8 @@ bool st_segment_follows_on(const st_store *store, const st_rank *rank, size_t in
 bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error);
 bool st_snapshot_read(st_store *store, const st_rank *rank, int64_t step, st_log *log, st_error *error);
 
-/* Leaves the log empty if the rank had no ring of launches. */
+/* Both leave the log empty if the rank has no such file. */
+bool st_rank_file_read(st_store *store, const st_rank *rank, const char *file, st_log *log, st_error *error);
 bool st_launches_read(st_store *store, const st_rank *rank, st_log *log, st_error *error);
 
 /* Turns a spool that is no longer written to into HDF5. */

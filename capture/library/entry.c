@@ -5,6 +5,7 @@
 #include "capture/library/pulse.h"
 #include "capture/library/queue.h"
 #include "capture/library/remote.h"
+#include "capture/library/vitals.h"
 #include "capture/library/watch.h"
 
 #include <stdlib.h>
@@ -215,6 +216,7 @@ static bool enqueue(struct steptrace_entry *entry)
                                  entry->slot ? entry->slot->used : 0);
     if (st_entry_is_traffic(st_entry_row(entry))) /* another thread may have ended the step meanwhile */
         st_entry_row(entry)->step = session->step;
+    st_vitals_note_commit(st_entry_row(entry));
     st_queue_push(entry);
     if (kind == STEPTRACE_UPDATE)
         st_session_end_step();

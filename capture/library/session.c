@@ -6,13 +6,13 @@
 #include "capture/library/plan.h"
 #include "capture/library/probe.h"
 #include "capture/library/pulse.h"
+#include "capture/library/vitals.h"
 #include "capture/library/watch.h"
 
 #include <dlfcn.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 st_session st_the_session = {
@@ -67,8 +67,8 @@ void st_session_stop(const char *reason)
         st_spool_append(&session->spool, &gap);
     st_log_free(&gap);
     if (session->mode == STEPTRACE_REPLAY)
-        _exit(125);                    /* it would otherwise train on to the job's end */
-    fchmod(session->spool.file, 0400); /* tells the recorder that this silence is no hang */
+        _exit(125); /* it would otherwise train on to the job's end */
+    st_vitals_note_stop();
     session->mode = STEPTRACE_OFF;
 }
 
@@ -103,6 +103,7 @@ void st_session_append(const st_log *log)
         return;
     }
     const st_entry *entry = log->entries.items;
+    st_vitals_note_append(entry);
     if (st_spool_is_full(&session->spool, entry->kind == STEPTRACE_UPDATE))
         start_next_file(entry->step + (entry->kind == STEPTRACE_UPDATE));
 }
@@ -140,6 +141,7 @@ static void leave_in_child(void)
 {
     session->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     session->mode = STEPTRACE_OFF;
+    st_vitals_leave();
     st_spool_close(&session->spool);
     for (size_t i = 0; i < ST_SLOTS; i++) /* a child must not call the driver */
         session->link.slots[i].pinned = session->link.slots[i].staging = false;
@@ -166,7 +168,8 @@ static void start_recording(const char *const *argv, const char *directory)
         stop_for_errno("write to the trace");
         return;
     }
-    st_link_open(&session->link, getenv(ST_ENV_RUN), session->spool.attempt, rank);
+    if (st_link_open(&session->link, getenv(ST_ENV_RUN), session->spool.attempt, rank))
+        st_vitals_open(&session->link, directory);
     st_log launch = {0};
     st_describe_launch(&launch, argv, directory);
     st_session_append(&launch);

@@ -1,5 +1,7 @@
 #include "capture/recorder/launches.h"
 
+#include "base/layout.h"
+
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -61,7 +63,7 @@ bool st_ring_save(const st_ring *ring, const st_store *store, const st_rank *ran
         add_launch(&log, ring, ring->launches[i % ST_RING_LAUNCHES]);
     st_path name;
     st_path path;
-    st_launches_name(name, rank);
+    st_rank_file_name(name, rank, ST_LAUNCHES_FILE);
     if (st_path_set(path, "%s/%s", store->root, name))
         unlink(path);
     bool saved = st_file_write(store, name, &log, NULL, true, error);

@@ -1,7 +1,7 @@
 #include "capture/recorder/recorder.h"
 
-#include "base/layout.h"
 #include "capture/recorder/launches.h"
+#include "capture/recorder/watchdog.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,31 +9,22 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum {
-    TICK_MS = 500,
+    TICK_MS = 200,
     FINISH_WAIT_MS = 300000
 };
-
-typedef struct {
-    int socket;
-    pid_t process;
-    bool known; /* it has said hello */
-    st_rank rank;
-    st_shelf shelf;
-    const st_ring *ring;
-} client;
 
 typedef struct {
     st_store store;
     st_recorder_options options;
     int listener;
     int command; /* reads as ended when the command has; closing it lets the command return */
-    bool command_ended, stalled, warned;
-    ST_ARRAY(client) clients;
+    bool command_ended, warned;
+    st_clients clients;
+    st_watchdog watchdog;
 } recorder;
 
 static void warn(recorder *self, const st_error *error)
@@ -44,7 +35,7 @@ static void warn(recorder *self, const st_error *error)
 }
 
 /* The last spool is still being written unless the rank is gone. */
-static void finish_spools(recorder *self, client *from, bool gone)
+static void finish_spools(recorder *self, st_client *from, bool gone)
 {
     st_error error = {0};
     st_rank *rank = &from->rank;
@@ -56,7 +47,7 @@ static void finish_spools(recorder *self, client *from, bool gone)
         warn(self, &error);
 }
 
-static void store_snapshot(recorder *self, client *from, const st_message *message, int slot)
+static void store_snapshot(recorder *self, st_client *from, const st_message *message, int slot)
 {
     st_error error = {0};
     st_shelf_limits limits = self->options.snapshots;
@@ -68,15 +59,8 @@ static void store_snapshot(recorder *self, client *from, const st_message *messa
     send(from->socket, &reply, sizeof reply, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-static void save_ring(recorder *self, const client *from)
-{
-    st_error error = {0};
-    if (from->ring && !st_ring_save(from->ring, &self->store, &from->rank, &error))
-        warn(self, &error);
-}
-
 /* False once the rank is gone. */
-static bool serve(recorder *self, client *from)
+static bool serve(recorder *self, st_client *from)
 {
     st_message message;
     int slot = -1;
@@ -100,6 +84,11 @@ static bool serve(recorder *self, client *from)
         store_snapshot(self, from, &message, slot);
     } else if (message.kind == ST_RING_READY && from->known && !from->ring) {
         from->ring = st_ring_map(slot);
+    } else if (message.kind == ST_VITALS_READY && from->known && !from->vitals) {
+        st_watchdog_admit(&self->watchdog, from, slot);
+    } else if (message.kind == ST_MEMORY_READY && from->memory < 0) {
+        from->memory = slot;
+        slot = -1;
     }
     if (slot >= 0)
         close(slot);
@@ -112,75 +101,32 @@ static void admit(recorder *self)
     struct ucred peer;
     if (socket < 0)
         return;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
-        peer.uid == getuid())
-        ST_ADD(self->clients, ((client){.socket = socket, .process = peer.pid}));
-    else
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0 ||
+        peer.uid != getuid()) {
         close(socket);
+        return;
+    }
+    st_client *added = st_allocate(1, sizeof *added);
+    *added = (st_client){.socket = socket, .process = peer.pid, .memory = -1};
+    ST_ADD(self->clients, added);
 }
 
 static void dismiss(recorder *self, size_t index)
 {
-    client *gone = &self->clients.items[index];
+    st_client *gone = self->clients.items[index];
+    st_error error = {0};
+    if (!st_watchdog_dismiss(&self->watchdog, gone, &error))
+        warn(self, &error);
     if (gone->known)
         finish_spools(self, gone, true);
-    save_ring(self, gone);
     st_ring_unmap(gone->ring);
     close(gone->socket);
+    if (gone->memory >= 0)
+        close(gone->memory);
     st_rank_free(&gone->rank);
     st_shelf_free(&gone->shelf);
-    *gone = self->clients.items[--self->clients.count];
-}
-
-/* Seconds since any rank last logged anything. */
-static double idle_time(recorder *self)
-{
-    int64_t latest = 0;
-    for (size_t i = 0; i < self->clients.count; i++) {
-        st_rank *rank = &self->clients.items[i].rank;
-        st_error ignored = {0};
-        st_path name;
-        st_path path;
-        struct stat status;
-        if (!self->clients.items[i].known || !st_rank_list(&self->store, rank, &ignored) ||
-            !rank->segments.count)
-            return 0;
-        st_segment_name(name, rank, rank->segments.items[rank->segments.count - 1]);
-        /* A rank that has stopped recording marks its last spool read-only. */
-        if (!st_path_set(path, "%s/%s", self->store.root, name) || stat(path, &status) != 0 ||
-            !(status.st_mode & S_IWUSR))
-            return 0;
-        int64_t changed = status.st_mtim.tv_sec * ST_SECOND + status.st_mtim.tv_nsec;
-        latest = changed > latest ? changed : latest;
-    }
-    return (double)(st_wall_time() - latest) / ST_SECOND;
-}
-
-static void watch_for_hang(recorder *self)
-{
-    bool stalled = idle_time(self) > self->options.hang_timeout;
-    if (stalled == self->stalled)
-        return;
-    self->stalled = stalled;
-    if (!stalled) {
-        st_path path;
-        if (st_path_set(path, "%s/" ST_STALL_FILE, self->store.root))
-            unlink(path);
-        return;
-    }
-    for (size_t i = 0; i < self->clients.count; i++)
-        save_ring(self, &self->clients.items[i]);
-    st_log stall = {0};
-    st_error error = {0};
-    st_log_add_entry(&stall, (st_entry){.kind = STEPTRACE_STALL, .time = st_wall_time()});
-    if (!st_file_write(&self->store, ST_STALL_FILE, &stall, NULL, true, &error))
-        warn(self, &error);
-    st_log_free(&stall);
-    dprintf(STDERR_FILENO, "steptrace: no progress for %g s, so the job counts as hung. %s\n",
-            self->options.hang_timeout, self->options.kill_on_hang ? "Ending it." : "It is left running.");
-    for (size_t i = 0; self->options.kill_on_hang && i < self->clients.count; i++)
-        if (self->clients.items[i].process > 0) /* 0 if it is in a namespace that we cannot see */
-            kill(self->clients.items[i].process, SIGKILL);
+    free(gone);
+    self->clients.items[index] = self->clients.items[--self->clients.count];
 }
 
 /* Returns how many descriptors had something to say. */
@@ -189,16 +135,18 @@ static int serve_all(recorder *self, int timeout)
     size_t count = self->clients.count;
     struct pollfd *watched = st_allocate(count + 2, sizeof *watched);
     for (size_t i = 0; i < count; i++)
-        watched[i] = (struct pollfd){.fd = self->clients.items[i].socket, .events = POLLIN};
+        watched[i] = (struct pollfd){.fd = self->clients.items[i]->socket, .events = POLLIN};
     watched[count] = (struct pollfd){.fd = self->listener, .events = POLLIN};
     watched[count + 1] = (struct pollfd){.fd = self->command_ended ? -1 : self->command, .events = POLLIN};
     int ready = poll(watched, count + 2, timeout);
     for (size_t i = count; i-- > 0;)
-        if (watched[i].revents && !serve(self, &self->clients.items[i]))
+        if (watched[i].revents && !serve(self, self->clients.items[i]))
             dismiss(self, i);
     if (watched[count].revents)
         admit(self);
     self->command_ended |= watched[count + 1].revents != 0;
+    if (self->command_ended) /* its id may become another's */
+        self->watchdog.family.command = -1;
     free(watched);
     return ready;
 }
@@ -207,31 +155,37 @@ static void run(recorder *self)
 {
     for (;;) {
         bool ending = self->command_ended && self->clients.count == 0;
-        if (serve_all(self, ending ? 0 : TICK_MS) != 0)
-            continue;
-        if (ending)
+        bool is_idle = serve_all(self, ending ? 0 : TICK_MS) == 0;
+        if (is_idle && ending)
             return;
-        if (self->command_ended && self->command >= 0) { /* ranks go on in the background */
+        if (is_idle && self->command_ended && self->command >= 0) { /* ranks go on in the background */
             close(self->command);
             self->command = -1;
         }
-        if (self->options.hang_timeout > 0 && self->clients.count)
-            watch_for_hang(self);
+        st_error error = {0};
+        if (!st_watchdog_tick(&self->watchdog, &self->clients, is_idle, &error))
+            warn(self, &error);
     }
 }
 
 static void detach_and_run(recorder *self)
 {
+    self->watchdog = (st_watchdog){.store = &self->store,
+                                   .hang_timeout = self->options.hang_timeout,
+                                   .kill_on_hang = self->options.kill_on_hang,
+                                   .family.command = getppid()};
     /* Launchers and terminals signal whole process groups, so leave the session. */
     if (setsid() < 0 || fork() != 0)
         _exit(0);
     const int ignored[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXFSZ};
     for (size_t i = 0; i < ST_COUNT(ignored); i++)
         signal(ignored[i], SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
     int null = open("/dev/null", O_RDWR);
     dup2(null, STDIN_FILENO);
     dup2(null, STDOUT_FILENO);
     run(self);
+    st_watchdog_finish(&self->watchdog);
     _exit(0);
 }
 
