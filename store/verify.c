@@ -1,5 +1,6 @@
 #include "store/verify.h"
 
+#include "base/layout.h"
 #include "base/value.h"
 
 #include <stdlib.h>
@@ -26,6 +27,18 @@ static bool is_still_there(const st_trace *trace, const st_rank *rank, int64_t s
     return !trace->running || st_store_has(&trace->store, name); /* the recorder thins snapshots out */
 }
 
+static bool check_if_present(st_verification *result, st_trace *trace, const st_rank *rank, const char *file,
+                             st_error *error)
+{
+    st_log log = {0};
+    bool read = st_rank_file_read(&trace->store, rank, file, &log, error);
+    if (read && log.entries.count == 0) {
+        st_log_free(&log);
+        return true;
+    }
+    return check(result, &log, read, error);
+}
+
 static bool check_rank(st_verification *result, st_trace *trace, const st_rank *rank, st_error *error)
 {
     st_log log = {0};
@@ -39,12 +52,9 @@ static bool check_rank(st_verification *result, st_trace *trace, const st_rank *
             !check(result, &log, st_snapshot_read(&trace->store, rank, step, &log, error), error))
             return false;
     }
-    bool read = st_launches_read(&trace->store, rank, &log, error);
-    if (read && log.entries.count == 0) {
-        st_log_free(&log);
-        return true;
-    }
-    return check(result, &log, read, error);
+    return check_if_present(result, trace, rank, ST_LAUNCHES_FILE, error) &&
+           check_if_present(result, trace, rank, ST_STACKS_FILE, error) &&
+           check_if_present(result, trace, rank, ST_ENDED_FILE, error);
 }
 
 bool st_verify(st_verification *result, st_trace *trace, st_error *error)
