@@ -42,6 +42,8 @@ steptrace_part(store store PUBLIC base PRIVATE PkgConfig::HDF5)
 steptrace_part(recorder capture/recorder PUBLIC store Threads::Threads PRIVATE PkgConfig::DW ${CMAKE_DL_LIBS})
 steptrace_part(replay replay PUBLIC recorder)
 steptrace_part(bisect bisect PUBLIC replay PRIVATE PkgConfig::JSONC)
+file(GLOB rank_sources CONFIGURE_DEPENDS bisect/ranks/*.c)
+target_sources(bisect PRIVATE ${rank_sources})
 steptrace_part(report report PUBLIC bisect PRIVATE PkgConfig::JSONC)
 
 # Without contraction, every instruction set gives the same statistics.

@@ -2,6 +2,7 @@
 #ifndef ST_STANDSTILL_H
 #define ST_STANDSTILL_H
 
+#include "base/text.h"
 #include "bisect/outcome.h"
 #include "bisect/ranks/disagreement.h"
 
