@@ -19,8 +19,8 @@ typedef struct {
     st_window window;
     st_exchanges exchanges;
     st_rank_view *views;
-    st_error *error; /* for the views */
-    bool failed;
+    bool failed; /* to read a view's history */
+    st_error trouble;
 
     /* Of the rank that is being examined. */
     const st_rank_outcome *outcome;
@@ -44,6 +44,9 @@ bool st_search_focus_on(st_search *self, const st_taint *taint, st_error *error)
 void st_search_free(st_search *self);
 
 bool st_search_show(st_search *self, int64_t last, int64_t depth, st_error *error);
+
+/* For a finding that stands without a replay: if that cannot run, a note says why. */
+bool st_search_try(st_search *self, int64_t step);
 
 /* `candidate` is what the records alone say. It is taken over, and dropped if an experiment does better. */
 bool st_search_give_up(st_search *self, const char *what, st_finding candidate, st_error *error);
@@ -75,7 +78,11 @@ bool st_diagnose_ignored_error(st_search *self, st_error *error);
 
 bool st_diagnose_standstill(st_search *self, bool *explained, st_error *error);
 
-/* Puts what the watchdog saw of the examined rank into a finding. */
+/* one_run_stuck.c */
+
+/* For a hang that a replay cannot show, or does not. True if it adds a finding. */
+bool st_diagnose_from_stack(st_search *self);
+
 void st_add_stacks(st_finding *finding, const st_stacks *stacks);
 
 /* one_run_drift.c */

@@ -64,11 +64,9 @@ bool st_diagnose_drift(st_search *self, st_error *error)
                                      drift.tensor, ranks[drift.odd].number, ranks[drift.usual].number,
                                      drift.from_start ? "the start" : "this step's update"));
     finding.rank = drift.is_minority ? ranks[drift.odd].number : ST_UNDECIDED_RANK;
-    st_error setback = {0};
     bool is_only = !verdict->symptom.kind;
-    if (is_only && !drift.from_start && !st_search_show(self, drift.step, 1, &setback))
-        st_verdict_note(verdict, st_format("The step was not replayed: %s.", setback.text));
-    else if (is_only && !drift.from_start && self->window.replay.fidelity != ST_DIVERGED)
+    if (is_only && !drift.from_start && st_search_try(self, drift.step) &&
+        self->window.replay.fidelity != ST_DIVERGED)
         find_origin(&finding, &self->window.replay, &drift);
     finding.tensor = drift.tensor;
     if (drift.others)

@@ -2,7 +2,6 @@
 #include "bisect/bad_index.h"
 #include "bisect/blame.h"
 #include "bisect/one_run.h"
-#include "bisect/ranks/standstill.h"
 #include "bisect/stopped.h"
 #include "store/cursor.h"
 
@@ -99,35 +98,17 @@ static bool diagnose_exception(st_search *self, bool *explained, st_error *error
     return *explained || failed || !place || st_diagnose_leftover(self, &found, error);
 }
 
-static void add_stuck(st_search *self, const char *how)
-{
-    st_finding finding = st_finding_in_step("stuck", self->verdict->symptom.step,
-                                            st_format("rank %" PRId64 " %s", self->rank->number, how));
-    finding.source = st_source_copy(st_last_place(self->outcome));
-    finding.phase = self->outcome->stacks.in_loader ? "data" : NULL;
-    st_verdict_insert(self->verdict, 0, finding);
-}
-
 bool st_diagnose_failure(st_search *self, bool *explained, st_error *error)
 {
     st_verdict *verdict = self->verdict;
     const st_symptom *symptom = &verdict->symptom;
     bool is_hang = strcmp(symptom->kind, "hang") == 0 || strcmp(symptom->kind, "killed") == 0;
-    const st_stacks *stacks = &self->outcome->stacks;
-    if ((*explained = is_hang && stacks->in_loader)) { /* a replay is given its batches */
-        add_stuck(self, "is stuck in its data loader");
+    if ((*explained = is_hang && st_diagnose_from_stack(self)))
         return true;
-    }
     if (!st_search_show(self, symptom->step, 1, error))
         return false;
     const st_replay *replay = &self->window.replay;
     bool is_back = replay->symptom == ST_REPRODUCED || (is_hang && replay->timed_out);
-    if ((*explained = is_hang && self->all->standstill->kind == ST_STUCK_RANK && stacks->source.file &&
-                      !(is_back && replay->timed_out && replay->fidelity != ST_DIVERGED))) {
-        verdict->reproduction = ST_NOT_REPRODUCED;
-        add_stuck(self, "was stuck at this line, which a replay gets past");
-        return true;
-    }
     if (!is_back || replay->fidelity == ST_DIVERGED) {
         const char *kind = is_hang ? "stuck"
                            : strcmp(symptom->kind, "crash") == 0 || strcmp(symptom->kind, "fault") == 0

@@ -7,18 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum {
-    MOST_FRAMES_SHOWN = 8
-};
-
-void st_add_stacks(st_finding *finding, const st_stacks *stacks)
-{
-    const st_strings *frames = stacks->python.count ? &stacks->python : &stacks->native;
-    for (size_t i = 0; i < frames->count && i < MOST_FRAMES_SHOWN; i++)
-        ST_ADD(finding->details,
-               st_format("%s %s", i ? "   called from" : "its stack was at", frames->items[i]));
-}
-
 static bool is_in_channel(const st_log *log, const st_entry *entry, const char *channel)
 {
     return entry->kind == STEPTRACE_ISSUED && strcmp(st_log_text(log, entry->module), channel) == 0;
@@ -168,14 +156,11 @@ static bool replay_mismatch(st_search *self, st_finding *finding, st_error *erro
 {
     st_verdict *verdict = self->verdict;
     self->window.request.trail = self->window.request.deadlocks = true;
-    st_error setback = {0};
-    bool ran = st_search_show(self, finding->step, 1, &setback);
+    bool ran = st_search_try(self, finding->step);
     self->window.request.trail = self->window.request.deadlocks = false;
     st_window_expire(&self->window);
-    if (!ran) { /* the logs stand by themselves */
-        st_verdict_note(verdict, st_format("The branch was not looked for: %s.", setback.text));
+    if (!ran)
         return true;
-    }
     side sides[2];
     const st_entry *raised = NULL;
     verdict->reproduction = find_sides(sides, self) ? ST_REPRODUCED : ST_NOT_REPRODUCED;
@@ -217,9 +202,8 @@ static bool diagnose_mismatch(st_search *self, st_error *error)
 static bool diagnose_death(st_search *self, bool *explained, st_error *error)
 {
     st_verdict *verdict = self->verdict;
-    st_error setback = {0};
     self->window.request.deadlocks = true;
-    bool ran = st_search_show(self, verdict->symptom.step, 1, &setback);
+    bool ran = st_search_try(self, verdict->symptom.step);
     st_replay *replay = &self->window.replay;
     const st_entry *line = ran ? st_find_entry(&replay->log, -1, STEPTRACE_LINE) : NULL;
     bool is_back = line && replay->fidelity != ST_DIVERGED && !replay->timed_out &&
@@ -242,8 +226,6 @@ static bool diagnose_death(st_search *self, bool *explained, st_error *error)
     st_verdict_insert(verdict, 0, finding);
     if (ran)
         verdict->reproduction = is_back ? ST_REPRODUCED : ST_NOT_REPRODUCED;
-    else
-        st_verdict_note(verdict, st_format("The step was not replayed: %s.", setback.text));
     return true;
 }
 

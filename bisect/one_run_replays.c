@@ -33,7 +33,7 @@ static st_rank_view *view_of(st_search *self, size_t rank)
     int64_t first = self->window.request.first;
     st_cursor cursor;
     st_cursor_open(&cursor, self->trace, &self->trace->ranks.items[rank], 0);
-    while (st_cursor_next(&cursor, self->error) && cursor.step <= first)
+    while (st_cursor_next(&cursor, &self->trouble) && cursor.step <= first)
         ST_EACH_ENTRY (entry, &cursor.log)
             if (st_entry_is_point(entry) && (cursor.step < first || entry->kind != STEPTRACE_UPDATE))
                 st_history_add(&view->history, &cursor.log, entry);
@@ -78,7 +78,6 @@ static void find_senders(void *context, const st_taint *taint, const st_entry *e
 
 bool st_search_focus(st_search *self, size_t rank, st_error *error)
 {
-    self->error = error;
     self->rank = &self->trace->ranks.items[rank];
     self->outcome = &self->all->ranks.items[rank];
     st_window_focus(&self->window, self->rank->number, self->verdict);
@@ -88,6 +87,7 @@ bool st_search_focus(st_search *self, size_t rank, st_error *error)
     st_taint_advance(&view->taint, view->taint.flow.log->entries.count);
     self->taint = &view->taint;
     self->history = &view->history;
+    *error = self->failed ? self->trouble : *error;
     return !self->failed;
 }
 
@@ -99,14 +99,26 @@ bool st_search_focus_on(st_search *self, const st_taint *taint, st_error *error)
 bool st_search_show(st_search *self, int64_t last, int64_t depth, st_error *error)
 {
     int64_t trials = self->verdict->trials;
-    if (!st_window_show(&self->window, last, depth, self->verdict, error))
+    if (!st_window_show(&self->window, last, depth, self->verdict, error)) {
+        free_views(self);
         return false;
+    }
     if (self->verdict->trials == trials) /* the window has not moved */
         return true;
     free_views(self);
     self->views = st_allocate(self->trace->ranks.count, sizeof *self->views);
     st_exchanges_init(&self->exchanges, &self->window.replay);
     return st_search_focus(self, (size_t)(self->rank - self->trace->ranks.items), error);
+}
+
+bool st_search_try(st_search *self, int64_t step)
+{
+    st_error setback = {0};
+    bool ran = st_search_show(self, step, 1, &setback);
+    if (!ran)
+        st_verdict_note(self->verdict,
+                        st_format("Step %" PRId64 " was not replayed: %s.", step, setback.text));
+    return ran;
 }
 
 const st_entry *st_failed_operator(const st_log *log)

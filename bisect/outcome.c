@@ -160,7 +160,8 @@ static bool scan_rank(st_rank_outcome *outcome, st_traffic *traffic, st_trace *t
     st_traffic_end_rank(traffic, outcome->steps);
     outcome->pace.pause = fmax(outcome->pace.pause, self.earlier_pause);
     outcome->has_left = outcome->exited && !outcome->failure.kind;
-    return !cursor.failed && (outcome->has_left || st_stacks_read(&outcome->stacks, trace, rank, error));
+    return !cursor.failed && ((outcome->has_left && !trace->stall.entries.count) ||
+                              st_stacks_read(&outcome->stacks, trace, rank, error));
 }
 
 static int64_t first_anomaly(const st_rank_outcome *rank)
@@ -262,7 +263,7 @@ static void judge_standstill(st_outcome *outcome)
                        : standstill->is_hang            ? "hang"
                                                         : "collective_mismatch";
     const st_entry *call = standstill->kind == ST_MISMATCH ? standstill->disagreement.culprit->call : NULL;
-    bool is_at_call = call && !standstill->is_hang;
+    bool is_at_call = call && (!standstill->is_hang || standstill->waits[standstill->cause].call == call);
     st_source source =
         is_at_call ? st_source_of(&standstill->traffic.calls, call) : st_source_copy(st_last_place(rank));
     st_symptom_free(&outcome->symptom);

@@ -117,3 +117,12 @@ def test_compiled_code_is_examined_as_compiled(tmp_path):
     assert finding["kernel"].startswith("cpp_fused")
     assert "sqrt" in finding["kernel"]
     assert verdict["replay"]["fidelity"] == "exact"
+
+
+@pytest.mark.parametrize("is_about_it", [True, slow(False)])
+def test_leftover_of_another_path(tmp_path, is_about_it):
+    record(tmp_path / "run", job("leftover.py", *["unrelated"][is_about_it:]), status=1)
+    findings = report("bisect", tmp_path / "run", status=1)["findings"]
+    leftover = [("control_flow", 7, None, marked_line("leftover.py", "leftover"))]
+    assert [where(each) for each in findings[:-1]] == leftover[:is_about_it]
+    assert findings[-1]["kind"] == "exception"

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 
 enum {
-    MOST_LINES = 12
+    MOST_LINES = 8,
+    CIRCLES = 3
 };
 
 st_short st_describe_call(const st_log *log, const st_entry *call)
@@ -76,6 +77,7 @@ static char *describe_wait(const st_standstill *standstill, const st_outcome *ou
                            bool *told)
 {
     const st_wait *wait = &standstill->waits[rank];
+    const st_log *calls = &standstill->traffic.calls;
     st_numbers waiting = {0};
     st_numbers awaited = {0};
     for (size_t i = 0; i < wait->channel->members.count; i++) {
@@ -87,18 +89,30 @@ static char *describe_wait(const st_standstill *standstill, const st_outcome *ou
         told[member->rank] |= is_alike;
         if (is_alike)
             ST_ADD(waiting, number);
-        else if (st_is_awaited(standstill, rank, member) || (met && met->detail != wait->call->detail))
+        else if (st_is_awaited(standstill, rank, member) ||
+                 (met && st_call_signature(calls, met) != st_call_signature(calls, wait->call)))
             ST_ADD(awaited, number);
     }
     bool is_one = waiting.count == 1;
     bool is_known = awaited.count > 0;
     st_short others = show_ranks(awaited);
-    char *place = describe_place(&standstill->traffic.calls, wait->call);
+    char *place = describe_place(calls, wait->call);
     char *line = st_format("%s wait%s%s%s in %s: %s", show_ranks(waiting).text, is_one ? "s" : "",
                            is_known ? " for " : "", is_known ? others.text : "",
                            describe_channel(&standstill->traffic, wait->call).text, place);
     free(place);
     return line;
+}
+
+/* The cause comes first, and then those that wait in a call of its. */
+static int circle_of(const st_standstill *standstill, size_t rank)
+{
+    const st_channel *channel = standstill->waits[rank].channel;
+    size_t at = 0;
+    while (rank != standstill->cause && at < channel->members.count &&
+           channel->members.items[at].rank != standstill->cause)
+        at++;
+    return rank == standstill->cause ? 0 : at < channel->members.count ? 1 : 2;
 }
 
 void st_describe_waits(const st_standstill *standstill, const st_outcome *outcome, st_strings *lines)
@@ -107,13 +121,9 @@ void st_describe_waits(const st_standstill *standstill, const st_outcome *outcom
     bool *told = st_allocate(count, sizeof *told);
     size_t shown = 0;
     size_t others = 0;
-    /* Those nearest to the cause come first. */
-    for (int round = 0; round < 2; round++) {
+    for (int circle = 0; circle < CIRCLES; circle++) {
         for (size_t rank = 0; rank < count; rank++) {
-            const st_wait *wait = &standstill->waits[rank];
-            bool is_near = wait->call && (rank == standstill->cause ||
-                                          wait->channel == standstill->waits[standstill->cause].channel);
-            if (!wait->call || told[rank] || (round == 0 && !is_near))
+            if (!standstill->waits[rank].call || told[rank] || circle_of(standstill, rank) > circle)
                 continue;
             if (shown++ < MOST_LINES)
                 ST_ADD(*lines, describe_wait(standstill, outcome, rank, told));
