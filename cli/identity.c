@@ -81,6 +81,8 @@ static int64_t count_nodes(const rendezvous *meeting)
 {
     const char *most = strchr(meeting->nodes, ':');
     int64_t count = 0;
+    if (!*meeting->id && !*meeting->endpoint && !*meeting->address && !*meeting->node)
+        return 1; /* a script's own --num-nodes may be those of a graph */
     if (st_parse_count(most ? most + 1 : meeting->nodes, &count) && count)
         return count;
     return *meeting->node && *meeting->address ? 2 : 1;
@@ -126,6 +128,19 @@ static bool name_seat(st_identity *identity, const rendezvous *meeting, st_task 
     return is_numbered || task.index >= 0;
 }
 
+/* A launcher's own variables are here only if it started `record` once for each task. */
+static int64_t count_local_writers(st_task task)
+{
+    int64_t count = 0;
+    if (st_parse_count(
+            VARIABLE("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"),
+            &count) &&
+        count)
+        return count;
+    int64_t nodes = st_environment_count("SLURM_STEP_NUM_NODES", 0);
+    return nodes && task.count > nodes ? task.count / nodes : 1;
+}
+
 bool st_identity_find(st_identity *identity, char *const *command, const char *given)
 {
     st_strings words = split_words(command);
@@ -133,7 +148,8 @@ bool st_identity_find(st_identity *identity, char *const *command, const char *g
     st_task task = st_own_task();
     int64_t nodes = count_nodes(&meeting);
     *identity = (st_identity){.requeues = st_environment_count("SLURM_RESTART_COUNT", 0),
-                              .writers = task.count > nodes ? task.count : nodes};
+                              .writers = task.count > nodes ? task.count : nodes,
+                              .local_writers = count_local_writers(task)};
     bool is_numbered = name_seat(identity, &meeting, task);
     if (given)
         identity->rejoining = ST_REJOINS_ALWAYS;

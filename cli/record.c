@@ -6,10 +6,11 @@
 #include "cli/identity.h"
 #include "cli/job.h"
 
+#include <linux/magic.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
+#include <sys/statfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -63,6 +64,26 @@ static bool check_probe(const recording *self, st_error *error)
                    "--launch-ring needs the CUDA path, which this build lacks. Next: build it where nvcc is");
 }
 
+static bool is_local(const struct statfs *disk)
+{
+    const int64_t types[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC,
+                             OVERLAYFS_SUPER_MAGIC};
+    for (size_t i = 0; i < ST_COUNT(types); i++)
+        if (disk->f_type == types[i])
+            return true;
+    return false;
+}
+
+/* Half of the free space, divided among all who may write there. */
+static int64_t default_budget(const st_store *store, const st_identity *identity)
+{
+    struct statfs disk;
+    if (statfs(store->root, &disk) != 0)
+        return INT64_MAX / 4;
+    int64_t writers = is_local(&disk) ? identity->local_writers : identity->writers;
+    return (int64_t)(disk.f_bavail * disk.f_frsize / 2) / writers;
+}
+
 static bool create_trace(recording *self, int *lock, st_error *error)
 {
     const st_arguments *arguments = self->arguments;
@@ -78,14 +99,9 @@ static bool create_trace(recording *self, int *lock, st_error *error)
                        ? st_trace_join(&self->store, arguments->output, &identity, &run, lock, error)
                        : st_trace_create(&self->store, arguments->output, &run, lock, error);
     st_log_free(&run);
-    struct statvfs disk;
     self->disk_budget = arguments->disk_budget;
     if (created && !self->disk_budget)
-        self->disk_budget = statvfs(self->store.root, &disk) == 0
-                                ? (int64_t)(disk.f_bavail * disk.f_frsize / 2)
-                                : INT64_MAX / 4;
-    if (!arguments->disk_budget && self->store.node[0]) /* they may all write to this disk */
-        self->disk_budget /= identity.writers;
+        self->disk_budget = default_budget(&self->store, &identity);
     return created;
 }
 

@@ -25,6 +25,9 @@ static inline const char *st_store_writer(const st_store *store)
     return store->node[0] ? store->node : store->run;
 }
 
+/* The path of a file in the whole trace's directory, which nodes see alike if they share a disk. */
+void st_store_shared_path(st_path path, const st_store *store, const char *name);
+
 /* The path of one of the store's files in the whole trace. */
 void st_store_full_name(st_path full, const st_store *store, const char *name);
 

@@ -14,6 +14,11 @@ bool st_store_has(const st_store *store, const char *name)
     return st_path_set(path, "%s/%s", store->root, name) && access(path, F_OK) == 0;
 }
 
+void st_store_shared_path(st_path path, const st_store *store, const char *name)
+{
+    st_path_set(path, "%s/%s%s", store->root, store->node[0] ? "../" : "", name);
+}
+
 void st_store_full_name(st_path full, const st_store *store, const char *name)
 {
     st_path_set(full, "%s%s%s", store->node, store->node[0] ? "/" : "", name);

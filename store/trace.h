@@ -26,9 +26,9 @@ typedef struct {
 /* What a `record` knows of a run that others may join. */
 typedef struct {
     char run[ST_RUN_ID_SIZE];
-    char seat[48];    /* its place in the run, as part of a file name */
-    int64_t requeues; /* how often the scheduler has started the run before */
-    int64_t writers;  /* how many `record`s the run has, as far as is known */
+    char seat[48];                  /* its place in the run, as part of a file name */
+    int64_t requeues;               /* how often the scheduler has started the run before */
+    int64_t writers, local_writers; /* how many `record`s the run and this machine have, as far as is known */
     enum {
         ST_REJOINS_NEVER,      /* whoever had this seat since the last requeue was of another run */
         ST_REJOINS_UNFINISHED, /* unless it had the same command and has not succeeded */
