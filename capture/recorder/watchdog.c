@@ -109,7 +109,7 @@ static bool exchange_progress(st_watchdog *watchdog, bool announce)
 {
     st_path path;
     struct stat status;
-    st_path_set(path, "%s/" ST_PROGRESS_FILE, watchdog->store->root);
+    st_store_shared_path(path, watchdog->store, ST_PROGRESS_FILE);
     int file = open(path, O_WRONLY | O_CLOEXEC | (announce ? O_CREAT : 0), 0600); /* refreshes NFS's cache */
     if (file < 0)
         return false;
@@ -240,5 +240,7 @@ bool st_watchdog_dismiss(st_watchdog *watchdog, st_client *client, st_error *err
 
 void st_watchdog_finish(const st_watchdog *watchdog)
 {
-    remove_file(watchdog, ST_PROGRESS_FILE);
+    st_path path;
+    st_store_shared_path(path, watchdog->store, ST_PROGRESS_FILE);
+    unlink(path);
 }
