@@ -158,6 +158,14 @@ def test_requeue_joins_and_another_job_does_not(tmp_path):
     assert "its last is 2" in report("show", trace, "--attempt", 3, status=2)["error"]
 
 
+def test_run_of_one_machine_is_not_joined(tmp_path):
+    command = ["false", "--nnodes", 1, "--node-rank", 0, "--master-addr", "head", "--rdzv-id", "job"]
+    for trace, words in ((tmp_path / "a", command), (tmp_path / "b", ["false", "--num_nodes", 500])):
+        record(trace, words, status=1)
+        assert (trace / "run.h5").exists()
+        assert "holds another run" in record(trace, words, status=2).stderr
+
+
 def test_run_id_overrides(tmp_path):
     record(tmp_path, [TWIN], "--run-id", "one", env=environment(SLURM_JOB_ID="1"))
     record(tmp_path, [TWIN], "--run-id", "one", env=environment(SLURM_JOB_ID="2"))
@@ -175,6 +183,11 @@ def test_first_failure_is_the_end_of_the_run(tmp_path):
     assert_statuses(record_tasks([tmp_path / "a", tmp_path / "b"], "exit=1"), 1, 7)
     shown = report("show", merged(tmp_path), status=0)
     assert (shown["status"], shown["symptom"]["message"]) == ("failed", "the job exited with status 7")
+
+
+def test_progress_on_another_node_is_no_hang(tmp_path):
+    results = record_tasks([tmp_path] * 2, "evaluate=1", flags=("--hang-timeout", 2, "--on-hang", "kill"))
+    assert_statuses(results, 0, 0)
 
 
 def test_nodes_files_are_verified(tmp_path):
@@ -293,7 +306,7 @@ def test_two_nodes_give_the_verdict_of_one(cluster, tmp_path):
     expected = report("bisect", tmp_path / "one", status=1)
     finding = expected["findings"][0]
     assert (finding["kind"], finding["step"], finding["rank"]) == ("non_finite", 5, 3)
-    assert finding["source"]["line"] == marked_line("sockets.py", "subtract")
+    assert finding["source"]["line"] == marked_line("sockets.py", "descend")
     tasks = launcher(*(cluster.on(rank // 2) for rank in range(4)))
     trace = merged(tmp_path)
     for options in ((), (*both(cluster), "--nodes", 2), ("--launcher", tasks)):

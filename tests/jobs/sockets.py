@@ -1,7 +1,7 @@
 """Data-parallel training through the native API and plain sockets, so that a rank starts in milliseconds.
 
-Arguments: `nan=RANK`, `exit=RANK` or `hang=RANK` for a fault at step 5; `steps=N`; and for every rank to
-do as it starts, `visit=HOST:PORT`, `tell=VARIABLE` and `save=PATH`.
+Arguments: `nan=RANK`, `exit=RANK`, `hang=RANK` or `evaluate=RANK` for step 5; `steps=N`; and for every
+rank to do as it starts, `visit=HOST:PORT`, `tell=VARIABLE` and `save=PATH`.
 """
 
 import ctypes
@@ -129,18 +129,22 @@ def train():
         mark(STEP_BEGINS)
         batch[:] = [(index * (rank + 2) + step[0]) % 7 for index in range(SIZE)]
         mark(INPUTS_READY)
-        scale = float("nan") if step[0] == 5 and is_planted("nan") else 1
-        differences = (scale * (weight - target) for weight, target in zip(weights, batch, strict=True))
-        kernel(b"subtract", errors, differences, weights, batch)  # subtract
+        differences = (weight - target for weight, target in zip(weights, batch, strict=True))
+        kernel(b"subtract", errors, differences, weights, batch)
         kernel(b"square", loss, [sum(error * error for error in errors)], errors)
         mark(LOSS_READY)
         if step[0] == 5 and is_planted("exit"):
             os._exit(7)
         if step[0] == 5 and is_planted("hang"):
             time.sleep(600)
+        for _ in range(40 * (step[0] == 5 and is_planted("evaluate"))):
+            time.sleep(0.1)
+            mark(INPUTS_READY)
         total = add_up(links, errors)
         mark(UPDATE_BEGINS)
-        kernel(b"descend", weights, (old - each / 10 for old, each in zip(weights, total, strict=True)))
+        rate = float("nan") if step[0] == 5 and is_planted("nan") else 0.1
+        updated = (old - rate * each for old, each in zip(weights, total, strict=True))
+        kernel(b"descend", weights, updated)  # descend
         mark(STEP_ENDS)
         step[0] += 1
 
