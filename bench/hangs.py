@@ -40,9 +40,7 @@ def main() -> None:
             rounds = [[explain(f"{scratch}/{ranks}") for ranks in SIZES] for _ in range(ROUNDS)]
         low, median, high = statistics.quantiles(large / small for small, large in rounds)
         seconds = statistics.median(large for _, large in rounds)
-        print(
-            f"{fault}: {median:.1f}x (quartiles {low:.1f} to {high:.1f}); {seconds:.2f} s for {SIZES[1]} ranks"
-        )
+        print(f"{fault}: {median:.1f}x (quartiles {low:.1f} to {high:.1f}); {seconds:.2f} s at most")
 
 
 main()

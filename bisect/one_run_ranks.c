@@ -63,8 +63,15 @@ static bool place_at_fork(st_finding *finding, st_path_taken *paths, const char 
 {
     st_forks forks = st_find_forks(paths);
     const st_fork *fork = st_last_fork(&forks, paths);
+    const st_fork *last = forks.count ? &forks.items[forks.count - 1] : NULL;
+    const st_entry *branch =
+        last && last->branch[0] != ST_NONE ? paths[0].lines.items[last->branch[0]] : NULL;
     if (fork)
         st_describe_fork(finding, fork, paths, names);
+    else if (branch && !branch->name && !finding->details.count)
+        ST_ADD(finding->details, st_format("the path %s last differed from that %s at %s:%d   %s", names[0],
+                                           names[1], st_log_text(paths[0].log, branch->file), branch->line,
+                                           st_log_text(paths[0].log, branch->code)));
     for (int i = 0; i < 2; i++) {
         if (fork && !*raised && paths[i].lines.items[fork->first[i]]->flags & STEPTRACE_FAILED)
             *raised = paths[i].lines.items[fork->first[i]];

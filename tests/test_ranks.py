@@ -32,7 +32,7 @@ def assert_first(verdict, kind, marker, step=STEP):
         slow(2, "shift", "shift", "is_due is False"),
         slow(2, "size", "size", "all_reduce of 5 float32"),
         slow(2, "dtype", "size", "all_reduce of 4 int32"),
-        slow(3, "cycle", "cycle", "groups[::-1]"),
+        slow(3, "cycle", "cycle", 'if strikes("cycle", step)'),
         slow(3, "send", "send", "dist.send"),
         slow(2, "uneven", "uneven", "rank 0: all_reduce"),
     ],

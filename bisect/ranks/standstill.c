@@ -39,33 +39,37 @@ static bool has_hung(const scene *self)
     return has_stacks || st_is_long_silence(pace, until);
 }
 
-static int32_t fewest_issued(const st_channel *channel)
+/* The calls that all members made, and those that any finished. */
+typedef struct {
+    int32_t matched, completed;
+} progress;
+
+static progress progress_of(const st_channel *channel)
 {
-    int32_t fewest = INT32_MAX;
-    for (size_t i = 0; i < channel->members.count; i++)
-        fewest =
-            channel->members.items[i].total.issued < fewest ? channel->members.items[i].total.issued : fewest;
-    return fewest;
+    progress made = {INT32_MAX, 0};
+    for (size_t i = 0; !channel->is_loose && i < channel->members.count; i++) {
+        const st_member *member = &channel->members.items[i];
+        made.matched = member->total.issued < made.matched ? member->total.issued : made.matched;
+        made.completed = member->completed > made.completed ? member->completed : made.completed;
+    }
+    return made;
 }
 
 /* A call that a member has not made comes before one that only has not finished. */
-static void offer_wait(scene *self, const st_channel *channel, const st_member *member, int32_t matched)
+static void offer_wait(scene *self, const st_channel *channel, const st_member *member, progress made)
 {
-    const st_traffic *traffic = &self->result->traffic;
     const st_rank_outcome *rank = &self->ranks[member->rank];
-    /* A send or a receive that failed looks finished. */
-    int32_t open = member->completed -
-                   (channel->is_between_peers && rank->has_lost_a_peer && member->total.issued > matched);
-    int32_t sequence = member->total.issued > matched && matched > open ? matched : open;
-    const st_entry *call = st_traffic_call(traffic, channel, member->rank, sequence);
+    bool is_ahead = member->total.issued > made.matched;
+    /* A rank that dies or holds the GIL leaves its last calls unmarked, and a send that failed looks
+     * finished. */
+    int32_t open = member->completed - (channel->is_between_peers && rank->has_lost_a_peer && is_ahead);
+    int32_t least = is_ahead ? made.matched : made.completed;
+    int32_t sequence = open > least ? open : least;
+    const st_entry *call = st_traffic_call(&self->result->traffic, channel, member->rank, sequence);
     st_wait *wait = &self->result->waits[member->rank];
-    if (!call || rank->has_left || rank->stacks.in_loader)
-        return;
-    bool is_unmatched = sequence >= matched;
-    bool was_unmatched =
-        wait->call && !wait->channel->is_loose && wait->call->ordinal >= fewest_issued(wait->channel);
-    if (!wait->call || (is_unmatched != was_unmatched ? is_unmatched : call < wait->call))
-        *wait = (st_wait){call, channel};
+    if (call && !rank->has_left && !rank->stacks.in_loader &&
+        (!wait->call || (is_ahead != wait->is_unmatched ? is_ahead : call < wait->call)))
+        *wait = (st_wait){call, channel, is_ahead};
 }
 
 static void find_waits(scene *self)
@@ -73,9 +77,19 @@ static void find_waits(scene *self)
     const st_traffic *traffic = &self->result->traffic;
     for (size_t i = 0; i < traffic->channels.count; i++) {
         const st_channel *channel = &traffic->channels.items[i];
-        int32_t matched = channel->is_loose ? INT32_MAX : fewest_issued(channel);
+        progress made = progress_of(channel);
         for (size_t j = 0; !channel->is_settled && j < channel->members.count; j++)
-            offer_wait(self, channel, &channel->members.items[j], matched);
+            offer_wait(self, channel, &channel->members.items[j], made);
+    }
+    const st_disagreement *found = &self->result->disagreement;
+    if (found->kind != ST_UNEQUAL)
+        return;
+    const st_channel *channel = st_traffic_channel_of(traffic, found->culprit->call);
+    int32_t completed = progress_of(channel).completed;
+    for (size_t i = 0; i < found->parties.count; i++) {
+        const st_party *party = &found->parties.items[i];
+        if (self->result->waits[party->rank].channel == channel && completed <= party->call->ordinal)
+            self->result->waits[party->rank].call = party->call; /* a device's later calls queue behind it */
     }
 }
 

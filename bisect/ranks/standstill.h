@@ -18,6 +18,7 @@ typedef enum {
 typedef struct {
     const st_entry *call; /* in the traffic's calls, or NULL */
     const st_channel *channel;
+    bool is_unmatched; /* a member has not made it */
 } st_wait;
 
 typedef struct st_standstill {

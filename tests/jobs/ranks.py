@@ -64,10 +64,10 @@ def exchange(step, groups):
     if strikes("extra", step):  # extra
         dist.barrier()
     dist.all_reduce(torch.ones(width, dtype=dtype))  # size
-    if strikes("cycle", step):  # cycle
+    if strikes("cycle", step):
         groups = groups[::-1]
     for group in groups:
-        dist.all_reduce(torch.ones(2), group=group)
+        dist.all_reduce(torch.ones(2), group=group)  # cycle
     if strikes("send", step):  # send
         dist.send(torch.ones(2), 0)
 
