@@ -44,7 +44,8 @@ enum {
     X(bias_backward, 2) \
     X(relu_backward, 3) \
     X(normalise_backward, 5) \
-    X(embed_backward, 3)
+    X(embed_backward, 3) \
+    X(divide, 1)
 
 /* optimizer::momentum_sgd(momentum_sgd_args, int) */
 #define MOMENTUM_SGD_SYMBOL "_ZN9optimizer12momentum_sgdE17momentum_sgd_argsi"
@@ -264,6 +265,16 @@ THREAD void embed_backward_thread(embed_backward_args a, int i)
         if (a.tokens[sample] == i / WIDTH)
             sum += a.d_out[sample * WIDTH + i % WIDTH];
     a.d_table[i] = sum;
+}
+
+typedef struct {
+    float *data;
+    float divisor;
+} divide_args;
+
+THREAD void divide_thread(divide_args a, int i)
+{
+    a.data[i] /= a.divisor;
 }
 
 typedef struct {

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     MAX_PUSHED = 16
@@ -56,6 +57,13 @@ bool mock_await_device(void)
     while (device_busy)
         pthread_cond_wait(&device_released, &lock);
     return was_busy;
+}
+
+void mock_nap(unsigned microseconds)
+{
+    pthread_mutex_unlock(&lock);
+    usleep(microseconds);
+    pthread_mutex_lock(&lock);
 }
 
 void mock_report(const char *format, ...)

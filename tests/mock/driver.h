@@ -1,7 +1,8 @@
 /* The inside of the mock driver. Unless a function says otherwise, its caller holds the driver's lock.
  *
  * Device memory is host memory. Work waits in its stream until a call needs its result, and then runs in
- * that call's thread, so that a test sees the same order every time. The environment changes that:
+ * that call's thread, so that a test sees the same order every time. While an NCCL kernel waits for its
+ * peers, the other streams go on. The environment changes when work runs:
  *
  *   CUDA_LAUNCH_BLOCKING=1  runs each launch at once
  *   MOCK_CUDA_DEPTH=N       runs a stream's oldest work while it holds more than N kernels
@@ -46,6 +47,9 @@ void mock_release_device(void);
 
 /* If another thread is running work, waits for it and returns true: the queues have changed. */
 bool mock_await_device(void);
+
+/* Sleeps without the lock. */
+void mock_nap(unsigned microseconds);
 
 __attribute__((format(printf, 1, 2))) void mock_report(const char *format, ...);
 
@@ -131,6 +135,12 @@ CUresult mock_submit(CUstream handle, mock_work *work);
 CUresult mock_reach(mock_point point);
 CUresult mock_after_launch(CUstream stream);
 CUresult mock_run_everything(void);
+
+/* Runs all the work that need not wait for another process, and says whether `point` is reached. */
+CUresult mock_query(mock_point point);
+
+/* Called by a running kernel, without the lock, that has to wait: it stays first in its stream. */
+void mock_run_again(void);
 
 static inline mock_point mock_end_of(CUstream stream)
 {

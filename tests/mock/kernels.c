@@ -70,7 +70,8 @@ static void run_collective(const void *arguments, const mock_geometry *geometry)
 {
     (void)geometry;
     const mock_collective *collective = arguments;
-    memmove(collective->to, collective->from, collective->size);
+    if (!collective->progress(collective->plan))
+        mock_run_again();
 }
 
 static st_digest_result digest_leaf(const st_digest_tensor *tensor, size_t start)

@@ -2,6 +2,7 @@
 #ifndef MOCK_LIBRARY_KERNELS_H
 #define MOCK_LIBRARY_KERNELS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define MOCK_GEMM_KERNEL "mock_sgemm"
@@ -20,11 +21,10 @@ typedef struct {
     float alpha, beta;
 } mock_gemm;
 
-/* With one rank, every collective is a copy. */
+/* `progress` does what it can without waiting, and is true once the plan is finished. */
 typedef struct {
-    void *to;
-    const void *from;
-    uint64_t size;
+    bool (*progress)(void *plan);
+    void *plan;
 } mock_collective;
 
 #endif

@@ -4,6 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A wait for another process is short, unless it is a hang. */
+enum {
+    SHORT_NAPS = 200,
+    SHORT_NAP_MICROSECONDS = 1000,
+    LONG_NAP_MICROSECONDS = 20000,
+};
+
+static bool runs_again;
+static unsigned naps; /* since any work finished */
 struct CUstream_st mock_legacy_stream;
 static CUstream newest_stream = &mock_legacy_stream;
 
@@ -116,23 +125,54 @@ static void drop_everything(void)
             pop(stream);
 }
 
-/* Finishes a stream's oldest work, or else the work that it waits for. */
-static void advance(CUstream stream)
+void mock_run_again(void)
+{
+    runs_again = true;
+}
+
+/* Finishes a stream's oldest work, or else the work that it waits for. False if that has to run again. */
+static bool try_to_advance(CUstream stream)
 {
     if (mock_await_device())
-        return;
+        return true;
     while (!is_reached(stream->queue.first->after))
         stream = stream->queue.first->after.stream;
     const mock_work *work = stream->queue.first;
+    runs_again = false;
     if (work->run) {
         mock_occupy_device();
         CUresult result = mock_run_guarded(work);
         mock_release_device();
         mock_sticky_error = result;
     }
+    if (runs_again)
+        return false;
+    naps = 0;
     pop(stream);
     if (mock_sticky_error)
         drop_everything();
+    return true;
+}
+
+static bool run_what_can(void)
+{
+    bool any = false;
+    for (CUstream stream = &mock_legacy_stream; stream; stream = stream->next)
+        while (stream->queue.first && try_to_advance(stream))
+            any = true;
+    return any;
+}
+
+static void advance(CUstream stream)
+{
+    if (!try_to_advance(stream) && !run_what_can())
+        mock_nap(naps++ < SHORT_NAPS ? SHORT_NAP_MICROSECONDS : LONG_NAP_MICROSECONDS);
+}
+
+CUresult mock_query(mock_point point)
+{
+    run_what_can();
+    return mock_sticky_error || is_reached(point) ? mock_sticky_error : CUDA_ERROR_NOT_READY;
 }
 
 CUresult mock_reach(mock_point point)

@@ -73,7 +73,7 @@ CUresult cuStreamQuery(CUstream handle)
     mock_report("block cuStreamQuery\n");
     if (stream->capture)
         return invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    return mock_run_everything();
+    return mock_query(mock_end_of(stream));
 }
 
 CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags)
@@ -136,7 +136,7 @@ CUresult cuEventQuery(CUevent event)
 {
     ENTER(NEEDS_INIT);
     CUresult result = begin_event_wait(event, "cuEventQuery");
-    return result ? result : mock_run_everything();
+    return result ? result : mock_query(event->point);
 }
 
 CUresult mock_unsafe_call(void)
