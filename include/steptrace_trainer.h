@@ -38,7 +38,7 @@ struct steptrace_buffer {
     void *data;
     uint64_t count; /* of elements */
     uint32_t role;  /* an enum steptrace_role up to STEPTRACE_LOSS, or STEPTRACE_SCRATCH */
-    uint32_t flags; /* STEPTRACE_ON_DEVICE or 0 */
+    uint32_t flags; /* any of STEPTRACE_ON_DEVICE and STEPTRACE_REPLICATED */
 };
 
 /* The role of activations and other buffers that each step writes before it reads them. They are never

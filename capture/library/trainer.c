@@ -132,7 +132,7 @@ static bool add_buffer(const struct steptrace_buffer *given)
     added.view = (struct steptrace_view){
         .size = sizeof added.view,
         .role = given->role,
-        .flags = (given->flags & STEPTRACE_ON_DEVICE) |
+        .flags = (given->flags & (STEPTRACE_ON_DEVICE | STEPTRACE_REPLICATED)) |
                  (given->role == STEPTRACE_INPUT ? STEPTRACE_BATCH : STEPTRACE_LONG_LIVED),
         .item_size = region.item_size,
         .dimensions = 1,

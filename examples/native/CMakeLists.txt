@@ -41,9 +41,9 @@ add_custom_command(OUTPUT ${fatbin} DEPENDS kernels.cu kernels.h VERBATIM
           -gencode arch=compute_90,code=sm_90 -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu)
 
 add_trainer(trainer backend_cuda.c)
-target_sources(trainer PRIVATE ${fatbin})
+target_sources(trainer PRIVATE peers.c ${fatbin})
 set_source_files_properties(backend_cuda.c PROPERTIES OBJECT_DEPENDS ${fatbin})
 target_compile_definitions(trainer PRIVATE KERNELS_FATBIN="${fatbin}")
 target_include_directories(trainer SYSTEM PRIVATE ${TRAINER_INCLUDE})
 # Given as a flag, the stub's folder stays out of the run path, where it would hide the driver.
-target_link_libraries(trainer PRIVATE ${TRAINER_CUBLAS} ${TRAINER_CUBLAS_LT} -L${TRAINER_STUBS} cuda)
+target_link_libraries(trainer PRIVATE ${TRAINER_CUBLAS} ${TRAINER_CUBLAS_LT} -L${TRAINER_STUBS} cuda ${CMAKE_DL_LIBS})

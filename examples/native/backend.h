@@ -55,6 +55,12 @@ extern const bool backend_is_device;
 void *backend_open(size_t size);
 void backend_close(void);
 
+/* This process's place among those that train together, known once the backend is open. */
+extern int backend_rank, backend_ranks;
+
+/* Sums in place over all ranks. */
+void backend_all_reduce(float *data, size_t count);
+
 /* The main stream. */
 void *backend_stream(void);
 

@@ -1,4 +1,5 @@
-/* The CPU twin. Nothing intercepts a function call, so it announces each kernel to steptrace itself. */
+/* The CPU twin. Nothing intercepts a function call, so it announces each kernel to steptrace itself.
+ * It has no NCCL, and so always trains alone. */
 #include "backend.h"
 
 #include <stdio.h>
@@ -26,6 +27,7 @@ static const struct {
 } kernels[] = {KERNELS(ROW)};
 
 const bool backend_is_device = false;
+int backend_rank = 0, backend_ranks = 1;
 static void *memory;
 
 void *backend_open(size_t size)
@@ -41,6 +43,11 @@ void *backend_open(size_t size)
 void backend_close(void)
 {
     free(memory);
+}
+
+void backend_all_reduce(float *data, size_t count)
+{
+    (void)data, (void)count; /* the sum over one rank is there already */
 }
 
 void *backend_stream(void)

@@ -1,5 +1,6 @@
 /* The GPU backend, on the driver API. It never calls steptrace: the probe sees its launches. */
 #include "backend.h"
+#include "peers.h"
 
 #include <cublasLt.h>
 #include <cublas_v2.h>
@@ -21,6 +22,7 @@ extern const char kernels_fatbin[] __attribute__((visibility("hidden")));
 static const char *const symbols[KERNEL_COUNT] = {C_KERNELS(SYMBOL) MOMENTUM_SGD_SYMBOL};
 
 const bool backend_is_device = true;
+int backend_rank, backend_ranks;
 static CUdevice device;
 static CUmodule module;
 static CUfunction functions[KERNEL_COUNT];
@@ -50,11 +52,21 @@ static void backend_open_blas(void)
     }
 }
 
+/* Ranks share the GPUs where there are too few. */
+static void backend_choose_device(void)
+{
+    int devices = 1;
+    backend_ranks = peers_setting("WORLD_SIZE", 1);
+    backend_rank = backend_ranks > 1 ? peers_setting("RANK", 0) : 0;
+    CHECK(cuDeviceGetCount, &devices);
+    CHECK(cuDeviceGet, &device, peers_setting("LOCAL_RANK", backend_rank) % devices);
+}
+
 void *backend_open(size_t size)
 {
     CUcontext context;
     CHECK(cuInit, 0);
-    CHECK(cuDeviceGet, &device, 0);
+    backend_choose_device();
     CHECK(cuDevicePrimaryCtxRetain, &context, device);
     CHECK(cuCtxSetCurrent, context);
     CHECK(cuStreamCreate, &main_stream, CU_STREAM_NON_BLOCKING);
@@ -67,6 +79,8 @@ void *backend_open(size_t size)
     CHECK(cuMemAlloc, &memory, size);
     CHECK(cuMemHostAlloc, &pinned, sizeof(float), 0);
     backend_open_blas();
+    if (backend_ranks > 1)
+        peers_join(backend_rank, backend_ranks);
     return (void *)memory;
 }
 
@@ -74,11 +88,17 @@ void *backend_open(size_t size)
 void backend_close(void)
 {
     CHECK(cuStreamSynchronize, main_stream);
+    peers_leave();
     cublasLtDestroy(blas_lt);
     cublasDestroy(blas);
     CHECK(cuMemFreeHost, pinned);
     CHECK(cuMemFree, memory);
     CHECK(cuModuleUnload, module);
+}
+
+void backend_all_reduce(float *data, size_t count)
+{
+    backend_sum_over_peers(data, count, main_stream);
 }
 
 void *backend_stream(void)

@@ -1,7 +1,8 @@
 /* A classifier that steptrace can record, replay and bisect: embedding, noise, a normalised hidden
- * layer and a softmax, trained by momentum SGD.
+ * layer and a softmax, trained by momentum SGD. Started as several ranks, it averages their gradients.
  *
- * `trainer FAULT` plants one fault in step 9. The launch to blame ends with a comment that names it. */
+ * `trainer FAULT` plants one fault in step 9, and among several ranks on rank 1. The line to blame ends with
+ * a comment that names it. */
 #include "backend.h"
 
 #include <stdio.h>
@@ -11,6 +12,7 @@
 enum {
     STEPS = 20,
     FAULTY_STEP = 9,
+    FAULTY_RANK = 1,
     ALIGNMENT = 256,
     MEMORY_SIZE = 128 * 1024,
     RACE_DELAY = 400000000, /* cycles: about a quarter of a second */
@@ -26,11 +28,14 @@ typedef enum {
     EXP_OVERFLOW,  /* too low a temperature */
     RACE,          /* no wait for the second stream */
     STUCK,         /* a loop that does not advance */
+    SKIP,          /* one all-reduce fewer than the other ranks */
+    NAN_GRADIENT,  /* 0 / 0 in a gradient, which the all-reduce hands to all */
     NO_FAULT,
 } fault;
 
-static const char *const fault_names[NO_FAULT] = {
-    "assert", "illegal", "misaligned", "gemm", "overrun", "uninitialised", "overflow", "race", "stuck"};
+static const char *const fault_names[NO_FAULT] = {"assert",  "illegal",       "misaligned", "gemm",
+                                                  "overrun", "uninitialised", "overflow",   "race",
+                                                  "stuck",   "skip",          "nan"};
 
 typedef struct {
     float *weights, *moments, *gradients;
@@ -54,7 +59,7 @@ static float *d_logits, *d_active, *d_normal, *d_hidden;
 /* It depends on the registered counter alone, so the fault recurs after a replay's jump. */
 static bool planted(fault which)
 {
-    return chosen == which && step == FAULTY_STEP;
+    return chosen == which && step == FAULTY_STEP && (backend_ranks == 1 || backend_rank == FAULTY_RANK);
 }
 
 /* Takes the next `count` 4-byte elements of the one allocation, and registers them. */
@@ -62,8 +67,10 @@ static void *carve(const char *name, const char *dtype, size_t count, uint32_t r
 {
     void *data = free_memory;
     free_memory += (count * 4 + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    bool is_replicated = role == STEPTRACE_WEIGHT && backend_ranks > 1;
     STEPTRACE_REGISTER(.name = name, .dtype = dtype, .data = data, .count = count, .role = role,
-                       .flags = backend_is_device ? STEPTRACE_ON_DEVICE : 0);
+                       .flags = (backend_is_device ? STEPTRACE_ON_DEVICE : 0) |
+                                (is_replicated ? STEPTRACE_REPLICATED : 0));
     return data;
 }
 #define SCRATCH(name, count) name = carve(#name, "float32", count, STEPTRACE_SCRATCH)
@@ -98,6 +105,10 @@ static void make_state(void)
     w1 = make_parameter("w1", HIDDEN * WIDTH, 0.25F);
     w2 = make_parameter("w2", CLASSES * HIDDEN, 0.25F);
     bias = make_parameter("bias", CLASSES, 0.25F);
+
+    /* Ranks start from the same weights, and then draw their own batches and noise. */
+    data_rng += (uint64_t)backend_rank << 40;
+    noise_rng += (uint64_t)backend_rank << 40;
 }
 
 static void make_buffers(void)
@@ -187,6 +198,20 @@ static void backward(void)
     LAUNCH(embed_backward, VOCABULARY * WIDTH, table.gradients, d_embedded, tokens);
 }
 
+static void average_gradients(void)
+{
+    const parameter *all[] = {&table, &w1, &w2, &bias, NULL};
+    float ranks = planted(NAN_GRADIENT) ? 0 : (float)backend_ranks;
+    for (const parameter **p = all; *p; p++)
+        LAUNCH(divide, (*p)->count, (*p)->gradients, ranks); /* nan */
+
+    backend_all_reduce(table.gradients, table.count);
+    backend_all_reduce(w1.gradients, w1.count);
+    if (!planted(SKIP))
+        backend_all_reduce(w2.gradients, w2.count); /* skip */
+    backend_all_reduce(bias.gradients, bias.count); /* instead */
+}
+
 static void update(void)
 {
     const parameter *all[] = {&table, &w1, &w2, &bias, NULL};
@@ -197,6 +222,8 @@ static void update(void)
 static bool report_loss(void)
 {
     float value = backend_read(loss);
+    if (backend_ranks > 1)
+        printf("rank %d ", backend_rank);
     printf("step %d loss %a\n", step, value);
     fflush(stdout);
     if (!isfinite(value))
@@ -218,6 +245,8 @@ static bool train(void)
         backward();
         if (!report_loss())
             return false;
+        if (backend_ranks > 1)
+            average_gradients();
         STEPTRACE_MARK(STEPTRACE_UPDATE_BEGINS, stream);
         update();
         STEPTRACE_MARK(STEPTRACE_STEP_ENDS, stream);
@@ -227,7 +256,7 @@ static bool train(void)
 
 static bool is_available(fault which)
 {
-    return which != RACE || backend_is_device;
+    return backend_is_device || (which != RACE && which < SKIP);
 }
 
 static bool choose_fault(const char *name)
@@ -253,6 +282,10 @@ int main(int argc, char **argv)
     if (argc > 2 || (argc == 2 && !choose_fault(argv[1])))
         return usage(argv[0]);
     free_memory = backend_open(MEMORY_SIZE);
+    if (backend_ranks == 1 && (chosen == SKIP || chosen == NAN_GRADIENT)) {
+        fprintf(stderr, "trainer: %s needs several ranks, with RANK and WORLD_SIZE\n", argv[1]);
+        return 2;
+    }
     steptrace_init();
     make_state();
     make_buffers();
