@@ -1,6 +1,8 @@
 #include "capture/library/queue.h"
 
 #include "base/files.h"
+#include "capture/library/background.h"
+#include "capture/library/flights.h"
 #include "capture/library/remote.h"
 
 #include <signal.h>
@@ -82,21 +84,11 @@ static void linger_in_crashes(void)
     }
 }
 
-/* It takes no signals, which belong to the job's own threads. */
 static bool start_watching(void)
 {
-    sigset_t all;
-    sigset_t before;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&thread, NULL, watch, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started) {
-        pthread_setname_np(thread, "steptrace");
-        pthread_detach(thread);
+    bool started = st_run_in_background(watch);
+    if (started)
         linger_in_crashes();
-    }
     return started;
 }
 
@@ -122,7 +114,7 @@ static void abandon(void)
     for (struct steptrace_entry *entry; (entry = session->queued);) {
         session->queued = entry->next;
         st_entry_row(entry)->step = session->step;
-        if (st_entry_row(entry)->kind < STEPTRACE_ORIGIN)
+        if (st_entry_row(entry)->kind < STEPTRACE_ORIGIN && !st_remote_outstanding(entry))
             st_entry_publish(entry);
         else
             st_entry_free(entry);
@@ -144,5 +136,6 @@ const char *st_queue_drain(void)
     }
     abandon();
     pthread_mutex_unlock(&flushing);
+    st_flights_sweep();
     return fault;
 }

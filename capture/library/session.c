@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/steps.h"
+#include "capture/library/collectives.h"
 #include "capture/library/launch.h"
 #include "capture/library/plan.h"
 #include "capture/library/probe.h"
@@ -191,7 +192,7 @@ static void start_replay(void)
     st_pulse_open();
 }
 
-int steptrace_attach(const char *const *argv, const char *directory)
+static int attach(const char *const *argv, const char *directory)
 {
     ST_LOCKED;
     int mode = steptrace_mode();
@@ -208,6 +209,13 @@ int steptrace_attach(const char *const *argv, const char *directory)
     else
         start_replay();
     return session->mode;
+}
+
+int steptrace_attach(const char *const *argv, const char *directory)
+{
+    int mode = attach(argv, directory);
+    st_groups_declare();
+    return mode;
 }
 
 int64_t steptrace_step(void)

@@ -23,8 +23,8 @@ typedef struct {
     /* Set on attaching, and read without the lock. */
     char *directory;
     bool is_native, has_ring;
-    bool blocking; /* a replay that waits for each event's work */
-    bool careful;  /* a replay of a step that may not end */
+    atomic_bool blocking; /* a replay that waits for each event's work; see flights.h */
+    bool careful;         /* a replay of a step that may not end */
     int fill;
 
     /* A native trainer's place in its step. */
