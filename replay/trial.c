@@ -99,7 +99,8 @@ static void instruct(const launch *self, const st_rank_plan *rank)
     if (self->kind.hashed)
         setenv(ST_ENV_EVENTS, text, 1);
     st_job_set_number(ST_ENV_ON_STREAM, request->options.on_stream);
-    st_job_set_number("CUDA_LAUNCH_BLOCKING", !request->options.on_stream);
+    /* The driver would wait for NCCL's kernels too, which may need a later call. The probe waits instead. */
+    st_job_set_number("CUDA_LAUNCH_BLOCKING", !request->options.on_stream && self->plan->ranks.count == 1);
     if (request->fill != ST_FILL_AS_USUAL)
         st_job_set_number(ST_ENV_FILL, request->fill == ST_FILL_ONES ? UINT8_MAX : 0);
     st_job_set_number(ST_ENV_WATCH_CLOSELY, request->closely);
