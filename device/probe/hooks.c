@@ -82,6 +82,8 @@ static void *substitute(st_hook *hook, void *found)
     void *unset = NULL;
     if (!found || found == hook->wrapper)
         return found && st_hook_real(hook) ? found : NULL;
+    if (!hook->base) /* all of a library's wrappers must lead to one copy, that of the calls that link it */
+        st_hook_real(hook);
     __atomic_compare_exchange_n((void **)&hook->real, &unset, found, false, __ATOMIC_SEQ_CST,
                                 __ATOMIC_SEQ_CST);
     /* A process has one driver, but may load a second cuBLAS or NCCL, whose handles the first does not know.
