@@ -14,6 +14,7 @@ import torch
 
 from . import _device, _memory, _native, _settings, _sites, _steering
 from ._boundaries import Boundaries
+from ._caller import make_locator
 from ._entry import Entry
 from ._events import Events
 from ._guard import guarded
@@ -69,6 +70,8 @@ class Rank:
             if is_worker or not _native.attach((ctypes.c_char_p * (len(argv) + 1))(*argv), directory):
                 self.stop()
                 return False
+            self._locator = make_locator(self._phase)
+            _native.use_locator(self._locator)
             self.points.origin(self._origin)
             self._follow_wishes(_native.wanted())
         return self.thread is not None
@@ -102,7 +105,7 @@ class Rank:
                 report = bool(wishes & _native.WANT_LINES)
                 self.lines.watch_user_code(functools.partial(guarded(self.events.on_line), report=report))
         elif not wishes & _native.WANT_EVENTS and self.events is not None:
-            _native.use_locator(None)
+            _native.use_locator(self._locator)
             self.events.lift()
             self.events.muted = True
             self.events = None
