@@ -152,22 +152,22 @@ def test_the_example_says_what_it_lacks(tmp_path):
 
 
 def test_every_kind_of_call_through_dlsym(tmp_path):
-    result = record_calls(tmp_path, 3, "every_call", "early")
+    result = record_calls(tmp_path, 3, "every_call", "early")  # a call before attaching is not counted
     results = [line[4:] for line in result.stdout.splitlines() if line.startswith("1 1 ")]
     gathered = [10.0] * 4 + [11.0] * 4 + [12.0] * 4
     assert [json.loads(each) for each in results[:4]] == [[12.0] * 4, gathered, [33.0] * 4, [11.0] * 4]
     issued = [each for each in entries(tmp_path / "run", 1, ISSUED) if each.step == 0]
     floats = {"count": 4, "dtype": "float32"}
     assert [(each.name, each.module, each.ordinal, json.loads(each.detail)) for each in issued] == [
-        ("all_reduce", "nccl.0", 1, floats | {"reduction": "max"}),  # one came before the rank attached
-        ("all_gather", "nccl.0", 2, floats),
-        ("reduce_scatter", "nccl.0", 3, floats | {"reduction": "sum"}),
-        ("broadcast", "nccl.0", 4, floats | {"root": 1}),
-        ("reduce", "nccl.0", 5, floats | {"reduction": "sum", "root": 1}),
-        ("gather", "nccl.0", 6, floats | {"root": 0}),
-        ("scatter", "nccl.0", 7, floats | {"root": 1}),
-        ("all_to_all", "nccl.0", 8, floats),
-        ("broadcast", "nccl.0", 9, {"count": 2, "dtype": "int64", "root": 0}),
+        ("all_reduce", "nccl.0", 0, floats | {"reduction": "max"}),
+        ("all_gather", "nccl.0", 1, floats),
+        ("reduce_scatter", "nccl.0", 2, floats | {"reduction": "sum"}),
+        ("broadcast", "nccl.0", 3, floats | {"root": 1}),
+        ("reduce", "nccl.0", 4, floats | {"reduction": "sum", "root": 1}),
+        ("gather", "nccl.0", 5, floats | {"root": 0}),
+        ("scatter", "nccl.0", 6, floats | {"root": 1}),
+        ("all_to_all", "nccl.0", 7, floats),
+        ("broadcast", "nccl.0", 8, {"count": 2, "dtype": "int64", "root": 0}),
         ("send", "nccl.0|1>2#0", 0, floats),
         ("recv", "nccl.0|0>1#0", 0, floats),
     ]

@@ -1,6 +1,5 @@
 /* The log of collectives, sends and receives. Calls are matched in order within a channel: all of a group's
- * collectives are one, and so is what one member sends to another under one tag. Ranks attach at
- * different moments, so groups and calls are counted before that too. */
+ * collectives are one, and so is what one member sends to another under one tag. */
 #include "capture/library/collectives.h"
 
 #include "capture/library/callers.h"
@@ -96,8 +95,8 @@ static size_t find_channel(const struct steptrace_collective *call)
     if (call->direction != STEPTRACE_WITH_ALL)
         length += snprintf(name + length, sizeof name - (size_t)length, "|%d>%d#%" PRId64,
                            sends ? among->own : call->peer, sends ? call->peer : among->own, call->tag);
-    /* A rank that sends to itself is both ends, and one with several GPUs may be several members. */
-    uint64_t key = st_hash(name, (size_t)length, (uint64_t)among->own << 32 | call->direction);
+    /* A rank that sends to itself is both ends. */
+    uint64_t key = st_hash(name, (size_t)length, call->direction);
     size_t at = st_map_get(&channel_index, key);
     if (at != ST_NONE)
         return at;
@@ -143,11 +142,10 @@ static void describe(char *text, size_t size, const struct steptrace_collective 
 int64_t steptrace_issue(const struct steptrace_site *site, const struct steptrace_collective *collective,
                         const struct steptrace_entry *event)
 {
-    if (steptrace_private_mode() == STEPTRACE_OFF || site->size < sizeof *site ||
-        collective->size < sizeof *collective)
+    if (session->mode == STEPTRACE_OFF || site->size < sizeof *site || collective->size < sizeof *collective)
         return -1;
     int64_t ticket = take_ticket(collective);
-    if (ticket < 0 || session->mode == STEPTRACE_OFF)
+    if (ticket < 0)
         return -1;
     int saved_errno = errno;
     char detail[192];
