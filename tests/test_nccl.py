@@ -19,12 +19,14 @@ from support import (
     record,
     report,
     run,
+    slow,
 )
 
 TRAINER, SOURCE = BUILD / "examples/native/trainer", ROOT / "examples/native/trainer.c"
 PROBE = Path(sys.prefix) / "lib/steptrace/libsteptrace_probe.so"
 GROUP, ISSUED, COMPLETED, LIBRARY, FAILED = 8, 9, 10, 36, 1
-RING = "--launch-ring"
+EVENTS = ("--events", "all")
+RING, WATCHDOG = "--launch-ring", ("--hang-timeout", 2, "--on-hang", "kill")
 LOOP = """
 for rank in $(seq 0 $(($0 - 1))); do RANK=$rank WORLD_SIZE=$0 MASTER_PORT=$PORT "$@" & ranks="$ranks $!"; done
 for each in $ranks; do wait $each || status=$?; done
@@ -131,6 +133,38 @@ def test_a_healthy_job_is_clean(trained):
     assert report("bisect", trained.trace, status=0)["verdict"] == "clean"
 
 
+def bisect_fault(tmp_path, ranks, fault, *flags):
+    command = as_ranks(ranks, TRAINER, fault)
+    result = run(STEPTRACE, "record", "-o", "run", RING, *flags, "--", *command, **surroundings(tmp_path))
+    assert result.returncode != 0
+    verdict = report("bisect", tmp_path / "run", status=1)
+    assert verdict["replay"]["fidelity"] == "exact"
+    first = verdict["findings"][0]
+    return verdict, (first["kind"], first["step"], first["rank"], first["source"]["line"])
+
+
+@pytest.mark.parametrize("ranks", [2, slow(3)])
+def test_a_skipped_all_reduce_is_named(tmp_path, ranks):
+    verdict, cause = bisect_fault(tmp_path, ranks, "skip", *WATCHDOG)
+    assert cause == ("collective_mismatch", 9, 1, marked_line(SOURCE, "instead"))
+    assert any(
+        f"trainer.c:{marked_line(SOURCE, 'skip')}" in each for each in verdict["findings"][0]["details"]
+    )
+
+
+@pytest.mark.parametrize("ranks", [slow(2), 3])
+def test_a_nan_is_followed_through_the_all_reduce(tmp_path, ranks):
+    verdict, cause = bisect_fault(tmp_path, ranks, "nan")
+    assert cause == ("non_finite", 9, 1, marked_line(SOURCE, "nan"))
+    assert (verdict["findings"][0]["kernel"], verdict["symptom"]["step"]) == ("divide", 10)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("fault", "kind"), [("illegal", "fault"), ("stuck", "stuck")])
+def test_a_kernel_that_keeps_the_others_waiting_is_named(tmp_path, fault, kind):
+    assert bisect_fault(tmp_path, 2, fault, *WATCHDOG)[1] == (kind, 9, 1, marked_line(SOURCE, fault))
+
+
 def test_the_log_needs_no_ring_and_adds_no_synchronisation(tmp_path):
     def blocking_calls(name, *prefix):
         command = as_ranks(2, "env", f"LD_PRELOAD={PROBE}", TRAINER)
@@ -215,8 +249,9 @@ def test_a_blocking_replay_of_calls_that_cross_ends(tmp_path):
     assert_jumps_exactly(tmp_path / "run", 1)
 
 
-@pytest.mark.parametrize("how", [(), ("polled",)])
-@pytest.mark.parametrize("flags", [(), ("--events", "all")])
+@pytest.mark.parametrize(
+    ("how", "flags"), [((), EVENTS), (("polled",), ()), slow((), ()), slow(("polled",), EVENTS)]
+)
 def test_an_unanswered_call_is_not_complete(tmp_path, how, flags):
     record_calls(tmp_path, 2, "unanswered", "vanish", *how, flags=flags)
     trace = tmp_path / "run"
@@ -226,7 +261,7 @@ def test_an_unanswered_call_is_not_complete(tmp_path, how, flags):
         assert [each.step for each in entries(trace, 0, LIBRARY)] == [0, 1]
 
 
-@pytest.mark.parametrize("flags", [(), ("--events", "all")])
+@pytest.mark.parametrize("flags", [EVENTS, slow(())])
 def test_an_aborted_call_fails_although_its_stream_goes_on(tmp_path, flags):
     record_calls(tmp_path, 2, "unanswered", "abort", flags=flags)
     last = [each for each in entries(tmp_path / "run", 0, COMPLETED) if each.ordinal == 2]
