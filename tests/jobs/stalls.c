@@ -118,7 +118,7 @@ static void be_sensitive(void)
 
 static inline __attribute__((always_inline)) void spin(void)
 {
-    for (;;) /* spin */
+    while (!over) /* spin */
         continue;
 }
 
