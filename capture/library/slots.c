@@ -80,7 +80,7 @@ bool st_link_send(st_link *link, st_message message, int file)
     return link->socket >= 0 && sendmsg(link->socket, &envelope, MSG_NOSIGNAL) == sizeof message;
 }
 
-static void collect_replies(st_link *link)
+void st_link_collect_replies(st_link *link)
 {
     st_message message;
     ssize_t size;
@@ -95,7 +95,7 @@ st_slot *st_link_take_slot(st_link *link, int milliseconds)
 {
     int64_t deadline = st_steady_time() + (int64_t)milliseconds * 1000000;
     while (link->socket >= 0) {
-        collect_replies(link);
+        st_link_collect_replies(link);
         for (size_t i = 0; i < ST_SLOTS && link->socket >= 0; i++) {
             if (!link->slots[i].busy && !link->slots[i].staging) {
                 link->slots[i].staging = true;

@@ -26,6 +26,9 @@ void st_link_close(st_link *link);
 /* Never blocks. False when the recorder is gone or is not listening. */
 bool st_link_send(st_link *link, st_message message, int file);
 
+/* Marks the slots that the recorder has given back as free. Never blocks. */
+void st_link_collect_replies(st_link *link);
+
 /* An empty slot, or NULL if the recorder frees none within the time. */
 st_slot *st_link_take_slot(st_link *link, int milliseconds);
 
