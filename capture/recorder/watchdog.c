@@ -43,7 +43,7 @@ void st_watchdog_admit(st_watchdog *watchdog, st_client *client, int vitals)
     client->vitals = shared;
     client->has_mourner = pthread_create(&client->mourner, NULL, await_end, client) == 0;
     watchdog->progressed_at = seconds_now();
-    st_pauses_note_life(&client->pauses, watchdog->progressed_at);
+    st_pauses_note_life(&client->pauses, watchdog->progressed_at, true);
     if (watchdog->kill_on_hang) /* while the launcher still has its parent */
         st_family_update(&watchdog->family);
     st_family_adopt(&watchdog->family, client->process);
@@ -81,7 +81,7 @@ static bool observe(st_watchdog *watchdog, st_client *client, double now)
         return false;
     client->moves = moves;
     client->arrivals = arrivals;
-    st_pauses_note_life(&client->pauses, now);
+    st_pauses_note_life(&client->pauses, now, client->vitals->step == 0);
     if (has_moved)
         discard_evidence(watchdog, client);
     return true;
