@@ -88,6 +88,7 @@ typedef struct {
     _Atomic int32_t trainer; /* the thread that logged the last point */
     _Atomic bool ending;     /* it has logged its failure or its exit */
     _Atomic bool stopped;    /* it is no longer recorded */
+    int64_t ranks;           /* on all nodes, or 0 if the launcher does not say */
     st_python_roots python;
     char directory[PATH_MAX]; /* where it was started */
 } st_vitals;

@@ -38,6 +38,14 @@ bool st_list_numbered(const char *directory, const char *format, st_numbers *num
     return true;
 }
 
+bool st_numbers_contain(const st_numbers *numbers, int64_t number)
+{
+    for (size_t i = 0; i < numbers->count; i++)
+        if (numbers->items[i] == number)
+            return true;
+    return false;
+}
+
 static const char *extension(st_segment segment)
 {
     return segment.is_spool ? "spool" : "h5";

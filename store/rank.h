@@ -11,6 +11,9 @@
 /* An empty file in the trace's own directory, which recorders touch while their ranks make progress. */
 #define ST_PROGRESS_FILE "progress"
 
+/* An empty file in an attempt's directory, which tells other nodes the step of a rank's first anomaly. */
+#define ST_ANOMALY_FILE "anomaly-%" PRId64
+
 typedef struct {
     int64_t sequence, first_step;
     bool is_spool; /* not yet turned into HDF5 */
@@ -25,6 +28,7 @@ typedef struct {
 /* The numbers of a directory's entries that are spelled exactly as `format` spells them, in order. */
 typedef ST_ARRAY(int64_t) st_numbers;
 bool st_list_numbered(const char *directory, const char *format, st_numbers *numbers);
+bool st_numbers_contain(const st_numbers *numbers, int64_t number);
 
 /* Lists the files of the rank whose attempt and number are set. Other files are ignored. */
 bool st_rank_list(const st_store *store, st_rank *rank, st_error *error);

@@ -27,15 +27,41 @@ void st_cadence_note_snapshot(st_cadence *cadence, int64_t step, double time, ui
     double cost = time + (double)size / bytes_written_per_second;
     cadence->spent += cost;
     average(&cadence->cost, step == 0 ? cost * growth_after_step_0 : cost, step == 0);
+    cadence->lag = cadence->lag * 3 / 4; /* a disk that is still slow raises it again */
+    cadence->has_missed &= cadence->lag >= cadence->every;
 }
 
+void st_cadence_note_wait(st_cadence *cadence, double time)
+{
+    cadence->spent += time;
+}
+
+void st_cadence_note_miss(st_cadence *cadence, double time)
+{
+    cadence->spent += time;
+    if (time > cadence->cost)
+        average(&cadence->cost, time, false);
+    cadence->has_missed = true;
+}
+
+void st_cadence_note_lag(st_cadence *cadence, int64_t steps)
+{
+    cadence->lag = steps > cadence->lag ? steps : cadence->lag;
+}
+
+/* Every test here is of how round the step is, so that ranks share snapshots without talking. That includes
+ * the disk's pace: a rank that took whatever found a slot free would miss the steps that the others have. */
 bool st_cadence_is_due(const st_cadence *cadence, int64_t step)
 {
-    if (cadence->every)
-        return step % cadence->every == 0;
-    if (step == 0 || cadence->spent + cadence->cost <= allowance)
+    if (step == 0)
         return true;
-    /* A power of two, so that ranks share snapshots without talking. */
+    if (cadence->every) {
+        int64_t turn = step / cadence->every;
+        return step % cadence->every == 0 &&
+               (!cadence->has_missed || (turn & -turn) * cadence->every > cadence->lag);
+    }
+    if (cadence->spent + cadence->cost <= allowance)
+        return true;
     int64_t stride = step & -step;
-    return cadence->cost <= overhead_budget * cadence->step_time * (double)stride;
+    return stride > cadence->lag && cadence->cost <= overhead_budget * cadence->step_time * (double)stride;
 }

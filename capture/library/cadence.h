@@ -9,10 +9,22 @@
 typedef struct {
     int64_t every; /* the user's choice, or 0 to follow the overhead budget */
     double step_time, cost, spent;
+    int64_t lag;     /* for how many steps the recorder has lately held on to a slot */
+    bool has_missed; /* and since then the lag has been too long for `every` */
 } st_cadence;
 
 void st_cadence_note_step(st_cadence *cadence, int64_t step, double time);
 void st_cadence_note_snapshot(st_cadence *cadence, int64_t step, double time, uint64_t size);
+
+/* Waiting for a slot says nothing about the next snapshot's cost, since the stride follows the lag. */
+void st_cadence_note_wait(st_cadence *cadence, double time);
+
+/* A snapshot was due, and got no slot or no memory. */
+void st_cadence_note_miss(st_cadence *cadence, double time);
+
+/* As a step begins, the recorder still has the snapshot from this many steps ago. */
+void st_cadence_note_lag(st_cadence *cadence, int64_t steps);
+
 bool st_cadence_is_due(const st_cadence *cadence, int64_t step);
 
 #endif

@@ -54,7 +54,11 @@ static void take_slot(struct steptrace_entry *entry)
         if (entry->slot || session->link.socket < 0 || st_steady_time() > deadline)
             break;
     }
+    ST_LOCKED;
     stalled = !entry->slot;
+    int64_t now = st_steady_time();
+    st_cadence_note_wait(&session->cadence, (double)(now - entry->began) / ST_SECOND);
+    entry->began = now;
 }
 
 static void number_entry(st_entry *row)
@@ -205,15 +209,24 @@ void st_entry_publish(struct steptrace_entry *entry)
     st_entry_free(entry);
 }
 
+static void note_cost(const struct steptrace_entry *snapshot)
+{
+    double time = (double)(st_steady_time() - snapshot->began) / ST_SECOND;
+    if (!snapshot->slot) {
+        st_cadence_note_miss(&session->cadence, time);
+        return;
+    }
+    st_cadence_note_snapshot(&session->cadence, session->step, time, snapshot->slot->used);
+    session->slot_steps[snapshot->slot - session->link.slots] = session->step;
+}
+
 /* True if it ends a replay. */
 static bool enqueue(struct steptrace_entry *entry)
 {
     ST_LOCKED;
     uint32_t kind = st_entry_row(entry)->kind;
     if (session->mode == STEPTRACE_RECORD && kind == STEPTRACE_SNAPSHOT)
-        st_cadence_note_snapshot(&session->cadence, session->step,
-                                 (double)(st_steady_time() - entry->began) / ST_SECOND,
-                                 entry->slot ? entry->slot->used : 0);
+        note_cost(entry);
     if (st_entry_is_traffic(st_entry_row(entry))) /* another thread may have ended the step meanwhile */
         st_entry_row(entry)->step = session->step;
     st_vitals_note_commit(st_entry_row(entry));

@@ -108,6 +108,16 @@ void st_session_append(const st_log *log)
         start_next_file(entry->step + (entry->kind == STEPTRACE_UPDATE));
 }
 
+static void note_lag(void)
+{
+    for (size_t i = 0; i < ST_SLOTS; i++) {
+        if (session->link.slots[i].busy)
+            st_link_collect_replies(&session->link);
+        if (session->link.slots[i].busy)
+            st_cadence_note_lag(&session->cadence, session->step - session->slot_steps[i]);
+    }
+}
+
 void st_session_end_step(void)
 {
     int64_t now = st_steady_time();
@@ -115,6 +125,7 @@ void st_session_end_step(void)
     session->step_began = now;
     session->step++;
     session->points = session->events = 0;
+    note_lag();
 }
 
 uint64_t st_session_stream_number(void *stream)

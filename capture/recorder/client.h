@@ -4,7 +4,7 @@
 
 #include "capture/protocol.h"
 #include "capture/recorder/pauses.h"
-#include "capture/recorder/shelf.h"
+#include "capture/recorder/thinning.h"
 
 #include <pthread.h>
 
@@ -13,7 +13,8 @@ typedef struct {
     pid_t process; /* 0 if it is in a namespace that we cannot see */
     bool known;    /* it has said hello */
     st_rank rank;
-    st_shelf shelf;
+    st_attempt *attempt;
+    st_shelf *shelf;
     const st_ring *ring;
 
     /* The watchdog's. */

@@ -24,6 +24,7 @@ typedef struct {
     int command; /* reads as ended when the command has; closing it lets the command return */
     bool command_ended, warned;
     st_clients clients;
+    ST_ARRAY(st_attempt *) attempts;
     st_watchdog watchdog;
 } recorder;
 
@@ -47,16 +48,44 @@ static void finish_spools(recorder *self, st_client *from, bool gone)
         warn(self, &error);
 }
 
+/* The slot is freed first, since deleting can be slow too. */
 static void store_snapshot(recorder *self, st_client *from, const st_message *message, int slot)
 {
     st_error error = {0};
-    st_shelf_limits limits = self->options.snapshots;
-    limits.bytes /= self->clients.count;
-    if (!st_shelf_add(&from->shelf, &self->store, &from->rank, slot, message->frame_offset, limits,
-                      message->first_anomaly, &error))
+    st_attempt_note_anomaly(from->attempt, &self->store, message->first_anomaly);
+    if (!st_shelf_add(from->shelf, &self->store, &from->rank, slot, message->frame_offset, &error))
         warn(self, &error);
     st_message reply = {.kind = ST_SLOT_FREE, .slot = message->slot};
     send(from->socket, &reply, sizeof reply, MSG_NOSIGNAL | MSG_DONTWAIT);
+    st_shelf_limits limits = self->options.snapshots;
+    limits.bytes /= self->clients.count;
+    st_thin_out(from->attempt, from->shelf, &self->store, &from->rank, limits);
+}
+
+static st_attempt *find_attempt(recorder *self, int64_t number)
+{
+    for (size_t i = 0; i < self->attempts.count; i++)
+        if (self->attempts.items[i]->number == number)
+            return self->attempts.items[i];
+    st_attempt *added = st_allocate(1, sizeof *added);
+    added->number = number;
+    ST_ADD(self->attempts, added);
+    return added;
+}
+
+static void greet(recorder *self, st_client *from, const st_message *hello)
+{
+    from->known = true;
+    from->rank = (st_rank){.attempt = hello->attempt, .number = hello->rank};
+    from->attempt = find_attempt(self, hello->attempt);
+    from->shelf = st_attempt_join(from->attempt, hello->rank);
+}
+
+static void receive_vitals(recorder *self, st_client *from, int file)
+{
+    st_watchdog_admit(&self->watchdog, from, file);
+    if (from->vitals && from->vitals->ranks > from->attempt->ranks)
+        from->attempt->ranks = from->vitals->ranks;
 }
 
 /* False once the rank is gone. */
@@ -76,8 +105,7 @@ static bool serve(recorder *self, st_client *from)
         memcpy(&slot, CMSG_DATA(header), sizeof slot);
 
     if (message.kind == ST_HELLO && !from->known) {
-        from->known = true;
-        from->rank = (st_rank){.attempt = message.attempt, .number = message.rank};
+        greet(self, from, &message);
     } else if (message.kind == ST_SPOOL_CLOSED && from->known) {
         finish_spools(self, from, false);
     } else if (message.kind == ST_SNAPSHOT_READY && from->known) {
@@ -85,7 +113,7 @@ static bool serve(recorder *self, st_client *from)
     } else if (message.kind == ST_RING_READY && from->known && !from->ring) {
         from->ring = st_ring_map(slot);
     } else if (message.kind == ST_VITALS_READY && from->known && !from->vitals) {
-        st_watchdog_admit(&self->watchdog, from, slot);
+        receive_vitals(self, from, slot);
     } else if (message.kind == ST_MEMORY_READY && from->memory < 0) {
         from->memory = slot;
         slot = -1;
@@ -124,9 +152,12 @@ static void dismiss(recorder *self, size_t index)
     if (gone->memory >= 0)
         close(gone->memory);
     st_rank_free(&gone->rank);
-    st_shelf_free(&gone->shelf);
     free(gone);
     self->clients.items[index] = self->clients.items[--self->clients.count];
+    while (self->clients.count == 0 && self->attempts.count) {
+        st_attempt_free(self->attempts.items[--self->attempts.count]);
+        free(self->attempts.items[self->attempts.count]);
+    }
 }
 
 /* Returns how many descriptors had something to say. */

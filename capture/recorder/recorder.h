@@ -3,7 +3,7 @@
 #ifndef ST_RECORDER_H
 #define ST_RECORDER_H
 
-#include "capture/recorder/shelf.h"
+#include "capture/recorder/thinning.h"
 
 typedef struct {
     st_shelf_limits snapshots; /* the bytes are shared among the ranks */

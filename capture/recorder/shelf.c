@@ -16,12 +16,16 @@ enum {
     SHARED_PART = 8
 };
 
-static st_shelved *find(const st_shelf *shelf, int64_t step)
+static int compare_step(const void *step, const void *snapshot)
 {
-    for (size_t i = shelf->snapshots.count; i-- > 0;)
-        if (shelf->snapshots.items[i].step == step)
-            return &shelf->snapshots.items[i];
-    return NULL;
+    int64_t other = ((const st_shelved *)snapshot)->step;
+    return (*(const int64_t *)step > other) - (*(const int64_t *)step < other);
+}
+
+st_shelved *st_shelf_find(const st_shelf *shelf, int64_t step)
+{
+    size_t count = shelf->snapshots.count;
+    return count ? bsearch(&step, shelf->snapshots.items, count, sizeof(st_shelved), compare_step) : NULL;
 }
 
 static const st_shared_blob *find_blob(const st_shelf *shelf, st_digest digest)
@@ -36,7 +40,7 @@ static void choose_sources(const st_shelf *shelf, const st_log *log, st_numbers 
     st_map saved = {0};
     for (size_t i = 0; i < log->blobs.count; i++) {
         const st_shared_blob *old = find_blob(shelf, log->blobs.items[i].digest);
-        const st_shelved *holder = old ? find(shelf, old->step) : NULL;
+        const st_shelved *holder = old ? st_shelf_find(shelf, old->step) : NULL;
         if (!holder)
             continue;
         size_t before = st_map_get(&saved, (uint64_t)old->step);
@@ -49,14 +53,6 @@ static void choose_sources(const st_shelf *shelf, const st_log *log, st_numbers 
     st_map_free(&saved);
 }
 
-static bool contains(const st_numbers *numbers, int64_t number)
-{
-    for (size_t i = 0; i < numbers->count; i++)
-        if (numbers->items[i] == number)
-            return true;
-    return false;
-}
-
 /* Points the log's blobs at the slot or at earlier files, and notes in `next` where each will be. */
 static void place_blobs(const st_shelf *shelf, st_log *log, st_shelved *snapshot, st_shelf *next)
 {
@@ -65,7 +61,7 @@ static void place_blobs(const st_shelf *shelf, st_log *log, st_shelved *snapshot
         st_blob *blob = &log->blobs.items[i];
         const st_shared_blob *old = find_blob(shelf, blob->digest);
         st_shared_blob place = {blob->digest, snapshot->step, snapshot->size};
-        if (old && contains(&snapshot->sources, old->step)) {
+        if (old && st_numbers_contain(&snapshot->sources, old->step)) {
             st_path name;
             st_path_set(name, ST_SNAPSHOT_FILE, old->step);
             place = *old;
@@ -83,61 +79,39 @@ static void place_blobs(const st_shelf *shelf, st_log *log, st_shelved *snapshot
     snapshot->size += st_frame_size(log);
 }
 
-size_t st_shelf_choose_victim(const st_shelf *shelf, int64_t first_anomaly)
-{
-    const st_shelved *all = shelf->snapshots.items;
-    size_t count = shelf->snapshots.count;
-    size_t victim = ST_NONE;
-    double lowest = 0;
-    /* A step is replayed from the snapshot before it, so two stay at the end and two at an anomaly. */
-    for (size_t i = 0; i + 2 < count; i++) {
-        if (all[i].step == 0 || all[i].users ||
-            (all[i].step <= first_anomaly && all[i + 2].step > first_anomaly))
-            continue;
-        /* The older a snapshot is, the rounder its step must be. */
-        double worth = (double)(all[i].step & -all[i].step) / (double)(all[count - 1].step - all[i].step);
-        if (victim == ST_NONE || worth <= lowest) {
-            victim = i;
-            lowest = worth;
-        }
-    }
-    return victim;
-}
-
 static void count_users(const st_shelf *shelf, const st_numbers *sources, bool gained)
 {
     for (size_t i = 0; i < sources->count; i++) {
-        st_shelved *source = find(shelf, sources->items[i]);
+        st_shelved *source = st_shelf_find(shelf, sources->items[i]);
         if (source)
             source->users = gained ? source->users + 1 : source->users - 1;
     }
 }
 
-static void thin_out(st_shelf *shelf, const st_store *store, const st_rank *rank, st_shelf_limits limits,
-                     int64_t first_anomaly)
+void st_shelf_remove(st_shelf *shelf, const st_store *store, const st_rank *rank, size_t index)
 {
-    size_t at;
-    while ((shelf->size > limits.bytes || shelf->snapshots.count > limits.count) &&
-           (at = st_shelf_choose_victim(shelf, first_anomaly)) != ST_NONE) {
-        st_shelved *victim = &shelf->snapshots.items[at];
-        st_path name;
-        st_path path;
-        st_snapshot_name(name, rank, victim->step);
-        if (st_path_set(path, "%s/%s", store->root, name))
-            unlink(path);
-        shelf->size -= victim->size;
-        count_users(shelf, &victim->sources, false);
-        free(victim->sources.items);
-        memmove(victim, victim + 1, (--shelf->snapshots.count - at) * sizeof *victim);
-    }
+    st_shelved *victim = &shelf->snapshots.items[index];
+    st_path name;
+    st_path path;
+    st_snapshot_name(name, rank, victim->step);
+    if (st_path_set(path, "%s/%s", store->root, name))
+        unlink(path);
+    shelf->size -= victim->size;
+    count_users(shelf, &victim->sources, false);
+    free(victim->sources.items);
+    memmove(victim, victim + 1, (--shelf->snapshots.count - index) * sizeof *victim);
 }
 
 /* The job's own checkpoints are about the size of a snapshot, and must still fit afterwards. */
-static bool has_room(const st_store *store, const st_shelved *snapshot, st_error *error)
+bool st_disk_has_room(const st_store *store, uint64_t size)
 {
     struct statvfs disk;
-    return statvfs(store->root, &disk) != 0 ||
-           (uint64_t)disk.f_bavail * disk.f_frsize / 3 >= snapshot->size ||
+    return statvfs(store->root, &disk) != 0 || (uint64_t)disk.f_bavail * disk.f_frsize / 3 >= size;
+}
+
+static bool has_room(const st_store *store, const st_shelved *snapshot, st_error *error)
+{
+    return st_disk_has_room(store, snapshot->size) ||
            st_fail(error, "no snapshot at step %" PRId64 ": the disk is nearly full", snapshot->step);
 }
 
@@ -165,7 +139,7 @@ static bool shelve(st_shelf *shelf, const st_store *store, const st_rank *rank, 
 }
 
 bool st_shelf_add(st_shelf *shelf, const st_store *store, const st_rank *rank, int slot,
-                  uint64_t frame_offset, st_shelf_limits limits, int64_t first_anomaly, st_error *error)
+                  uint64_t frame_offset, st_error *error)
 {
     char *bytes = mmap(NULL, frame_offset, PROT_READ, MAP_SHARED, slot, 0);
     if (bytes == MAP_FAILED)
@@ -176,7 +150,6 @@ bool st_shelf_add(st_shelf *shelf, const st_store *store, const st_rank *rank, i
                  shelve(shelf, store, rank, &log, bytes, error);
     st_log_free(&log);
     munmap(bytes, frame_offset);
-    thin_out(shelf, store, rank, limits, first_anomaly);
     return added;
 }
 

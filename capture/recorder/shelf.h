@@ -1,4 +1,4 @@
-/* A rank's snapshots on disk: storing each tensor once, and thinning out to stay within a budget. */
+/* A rank's snapshots on disk, with each tensor stored once. */
 #ifndef ST_SHELF_H
 #define ST_SHELF_H
 
@@ -18,23 +18,24 @@ typedef struct {
 } st_shared_blob;
 
 typedef struct {
-    ST_ARRAY(st_shelved) snapshots;
+    ST_ARRAY(st_shelved) snapshots; /* in order */
     ST_ARRAY(st_shared_blob) blobs; /* the large ones of the newest snapshot */
     st_map blob_index;
     uint64_t size;
 } st_shelf;
 
-typedef struct {
-    uint64_t bytes;
-    size_t count;
-} st_shelf_limits;
-
-/* Writes the snapshot staged in a slot, and thins out older ones. */
+/* Writes the snapshot staged in a slot. */
 bool st_shelf_add(st_shelf *shelf, const st_store *store, const st_rank *rank, int slot,
-                  uint64_t frame_offset, st_shelf_limits limits, int64_t first_anomaly, st_error *error);
+                  uint64_t frame_offset, st_error *error);
 
-/* The snapshot that is least missed, or ST_NONE if all must stay. */
-size_t st_shelf_choose_victim(const st_shelf *shelf, int64_t first_anomaly);
+/* NULL if there is none of this step. */
+st_shelved *st_shelf_find(const st_shelf *shelf, int64_t step);
+
+/* Deletes a snapshot that has no users. */
+void st_shelf_remove(st_shelf *shelf, const st_store *store, const st_rank *rank, size_t index);
+
+/* Whether a snapshot of this size may be written. */
+bool st_disk_has_room(const st_store *store, uint64_t size);
 
 void st_shelf_free(st_shelf *shelf);
 
