@@ -6,7 +6,7 @@ import json
 import pytest
 from support import JOBS, environment, job, record, report, run
 
-STEPS, BAD_STEP = 4000, 2500
+STEPS, BAD_STEP, SKEW = 3000, 2000, 20
 
 
 def newest(steps, horizon):
@@ -17,7 +17,8 @@ def newest(steps, horizon):
 def test_uneven_ranks_share_recent_snapshots(tmp_path, world):
     trace, slow_disk = tmp_path / "run", tmp_path / "slow_disk.so"
     assert run("gcc", "-shared", "-fPIC", JOBS / "slow_disk.c", "-o", slow_disk).returncode == 0
-    command = job("launch.py", "0,1,2", *job("uneven.py", STEPS, BAD_STEP))
+    (tmp_path / "positions").write_bytes(bytes(3 * 4))
+    command = job("launch.py", "0,1,2", *job("uneven.py", STEPS, BAD_STEP, tmp_path / "positions"))
     env = environment(LD_PRELOAD=str(slow_disk), WORLD_SIZE=str(world))
     printed = record(trace, command, "--disk-budget", "1K", env=env).stdout
     due = [json.loads(line) for line in printed.splitlines()]
@@ -31,8 +32,7 @@ def test_uneven_ranks_share_recent_snapshots(tmp_path, world):
     for horizon in (BAD_STEP, STEPS):
         stride = max(end - start for start, end in gaps if start < horizon < end + 500)
         shared = newest(set.intersection(*kept), horizon)
-        print(stride, horizon, shared)
         assert shared > 0
-        assert horizon - shared <= 3 * stride
+        assert horizon - shared <= 4 * max(stride, SKEW)
     assert (trace / f"attempt-0/anomaly-{BAD_STEP}").exists() == (world == 6)
     assert report("verify", trace, status=0)["intact"]

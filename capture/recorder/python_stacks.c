@@ -36,7 +36,7 @@ typedef struct {
 } layout;
 
 typedef struct {
-    unsigned minor;
+    uint64_t minor;
     layout offsets;
     int frame_in_c_frame; /* where `frame` leads to a _PyCFrame, and otherwise -1 */
     unsigned ascii_text, other_text;

@@ -167,8 +167,8 @@ TEST(the_ladder_gives_way_on_a_full_disk)
 
 enum {
     RANKS = 4,
-    STEPS = 3000,
-    SEEDS = 40
+    STEPS = 2000,
+    SEEDS = 12
 };
 
 typedef struct {

@@ -1,4 +1,4 @@
-"""Two ranks over gloo. In step 3 one sticks in its dataset, and the other waits for it until gloo gives up."""
+"""Two ranks over gloo. In step 3 one sticks in its dataset, and the other waits until gloo gives up."""
 
 import datetime
 import os
