@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+#define INSTALLED "-packages/"
+
 enum {
     MOST_FRAMES_SHOWN = 8
 };
@@ -11,9 +13,12 @@ enum {
 void st_add_stacks(st_finding *finding, const st_stacks *stacks)
 {
     const st_strings *frames = stacks->python.count ? &stacks->python : &stacks->native;
-    for (size_t i = 0; i < frames->count && i < MOST_FRAMES_SHOWN; i++)
-        ST_ADD(finding->details,
-               st_format("%s %s", i ? "     called from" : "its stack was at", frames->items[i]));
+    for (size_t i = 0, shown = 0; i < frames->count && shown < MOST_FRAMES_SHOWN; i++) {
+        const char *installed = strstr(frames->items[i], INSTALLED);
+        if (!strstr(frames->items[i], "/python/steptrace/"))
+            ST_ADD(finding->details, st_format("%s %s", shown++ ? "     called from" : "its stack was at",
+                                               installed ? installed + strlen(INSTALLED) : frames->items[i]));
+    }
     for (size_t i = 0; !frames->count && i < stacks->notes.count; i++)
         ST_ADD(finding->details, st_format("it has no stack: %s", stacks->notes.items[i]));
 }

@@ -21,7 +21,7 @@ from ._guard import guarded, hide_from_compiler
 from ._native import Phase
 
 _KEYS = torch._C.DispatchKey
-_libraries = []  # their kernels last as long as they do
+_kept: list[object] = []  # for as long as the process lives
 
 
 class _PerThread(threading.local):
@@ -74,7 +74,7 @@ class Traffic:
             self._completions.finish()
 
     def after_fork(self) -> None:
-        _libraries.append(self._completions)  # a child must not destroy the parent's work
+        _kept.append(self._completions)  # a child must not destroy the parent's work
         self._completions = Completions()
 
     def _site(self, name: str) -> _native.SiteStruct:
@@ -175,12 +175,12 @@ def install(rank: Any) -> None:
     if not dist.is_available():
         return
     traffic = Traffic(rank)
-    library = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
-    _libraries.append(library)
+    library = torch.library.Library("c10d", "IMPL")
+    _kept.append(library)
     for name, form in FORMS.items():
         if packet := getattr(torch.ops.c10d, name, None):
             kernel = traffic.kernel(packet.default, form)
-            library.impl(name, kernel, "BackendSelect", with_keyset=True)  # type: ignore[no-untyped-call]
+            library.impl(name, kernel, "BackendSelect", with_keyset=True)
     _follow_coalescing(traffic)
     _attach_with_the_world(rank)
     atexit.register(traffic.finish)

@@ -49,8 +49,8 @@ def test_for(backend: str, work: Any, is_between_peers: bool) -> Test | None:
         return None
     if work is not None:
         return partial(_test_nccl, work.get_future_result())
-    event = torch.cuda.Event()  # type: ignore[no-untyped-call]
-    event.record()  # type: ignore[no-untyped-call]
+    event = torch.cuda.Event()
+    event.record()
     return partial(_test_event, event)
 
 

@@ -114,7 +114,7 @@ class Events(TorchDispatchMode):
         pending = self._before(operator, bound)
         own = _collectives.own
         outer = own.event, own.tickets
-        own.event, own.tickets = pending and pending.entry, []
+        own.event, own.tickets = pending.entry if pending else None, []
         try:
             result, tickets = _attempt(pending, run), own.tickets
         finally:

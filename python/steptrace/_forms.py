@@ -63,7 +63,7 @@ class Call:
         self.form = form
         self._args = args
         named = dict(zip(parameters, args, strict=False))
-        self.group = torch.distributed.ProcessGroup.unbox(named["process_group"])  # type: ignore[attr-defined]
+        self.group = torch.distributed.ProcessGroup.unbox(named["process_group"])
         self.peer: int = named.get("root_rank", named.get("dst", named.get("src", -1)))
         self.tag: int = named.get("tag", 0)
         self.sample = next(flatten(args[:2]), None)
