@@ -24,6 +24,14 @@ def processes_of(trace):
     return found
 
 
+def parent_of(process):
+    """The recorder has a short-lived child while it takes stacks."""
+    try:
+        return int(Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[1])
+    except OSError:
+        return None
+
+
 @pytest.mark.parametrize("seed", [seed if seed < 3 else slow(seed) for seed in range(30)])
 def test_kill(tmp_path, seed):
     victims = ["job", "group", "recorder too"][seed % 3]
@@ -40,6 +48,7 @@ def test_kill(tmp_path, seed):
             os.kill(int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()), signal.SIGKILL)
         else:
             recorders = [each for each in processes_of(trace) if each != process.pid]
+            recorders = [each for each in recorders if parent_of(each) not in (None, *recorders)]
             assert len(recorders) == 1
             os.killpg(process.pid, signal.SIGKILL)
             if victims == "recorder too":
