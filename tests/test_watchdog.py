@@ -158,7 +158,8 @@ def test_without_ptrace_only_a_running_threads_native_stack_is_missing(tmp_path)
 def test_job_that_is_ended_from_outside_has_stacks(tmp_path, ending):
     trace = tmp_path / "run"
     with recording(trace, job("stalls.py", "sleep")) as process:
-        wait_until(lambda: stacks_of(trace)[0]["source"] if list(trace.glob("*/*/stacks.h5")) else False)
+        wait_until((trace / "attempt-0/rank-0/stacks.h5").exists)
+        wait_until(lambda: stacks_of(trace)[0]["source"] == [source("stalls.py", "sleep")])
         assert report("show", trace, status=0)["status"] == "running"
         os.killpg(process.pid, ending)
         process.wait()

@@ -128,5 +128,8 @@ how = sys.argv[1 + bare.RANK]
 if how == "load":
     load()
 for step in bare.steps(6):
+    if step == 0:  # as a first collective would
+        for rank in range(len(sys.argv) - 1):
+            await_file(f"*/rank-{rank}")
     if step == int(os.environ.get("STALL_STEP", "3")) and how != "load":
         globals()[how]()  # loop
