@@ -17,7 +17,7 @@ static void add_variable(st_log *order, const char *name, int64_t number)
     st_log_add_text(order, STEPTRACE_ENVIRONMENT, name, text);
 }
 
-static void add_variables(st_log *order, const st_request *request, st_trial_kind kind)
+static void add_variables(st_log *order, const st_plan *plan, const st_request *request, st_trial_kind kind)
 {
     add_variable(order, ST_ENV_LAST_STEP, request->last);
     add_variable(order, ST_ENV_JUMP, kind.jump);
@@ -29,7 +29,8 @@ static void add_variables(st_log *order, const st_request *request, st_trial_kin
     if (kind.hashed)
         st_log_add_text(order, STEPTRACE_ENVIRONMENT, ST_ENV_EVENTS, steps);
     add_variable(order, ST_ENV_ON_STREAM, request->options.on_stream);
-    add_variable(order, "CUDA_LAUNCH_BLOCKING", !request->options.on_stream);
+    /* The driver would wait for NCCL's kernels too, which may need a later call. The probe waits instead. */
+    add_variable(order, "CUDA_LAUNCH_BLOCKING", !request->options.on_stream && plan->ranks.count == 1);
     if (request->fill != ST_FILL_AS_USUAL)
         add_variable(order, ST_ENV_FILL, request->fill == ST_FILL_ONES ? UINT8_MAX : 0);
     add_variable(order, ST_ENV_WATCH_CLOSELY, request->closely);
@@ -78,7 +79,7 @@ st_order st_order_make(const st_plan *plan, size_t index, const st_request *requ
     st_log_add_number(log, STEPTRACE_SETTING, "has_watches", order.watches != NULL);
     st_log_add_number(log, STEPTRACE_SETTING, "has_pulse", plan->is_unfinished);
     add_command(log, &rank->launch, options);
-    add_variables(log, request, kind);
+    add_variables(log, plan, request, kind);
     st_need(!log->exhausted);
     return order;
 }
