@@ -11,8 +11,10 @@
 /* An empty file in the trace's own directory, which recorders touch while their ranks make progress. */
 #define ST_PROGRESS_FILE "progress"
 
-/* An empty file in an attempt's directory, which tells other nodes the step of a rank's first anomaly. */
+/* An empty file in an attempt's directory, which tells other nodes the step of a rank's first anomaly. In a
+ * trace with nodes' directories it is in one beside those. */
 #define ST_ANOMALY_FILE "anomaly-%" PRId64
+#define ST_ANOMALIES_DIRECTORY "anomalies"
 
 typedef struct {
     int64_t sequence, first_step;

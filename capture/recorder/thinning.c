@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* A step is replayed from the snapshot before it, so snapshots are kept in pairs. */
@@ -40,28 +41,57 @@ static bool sees_all_ranks(const st_attempt *attempt)
     return (int64_t)attempt->shelves.count >= attempt->ranks;
 }
 
+static void attempt_directory(st_path path, const st_attempt *attempt, const st_store *store)
+{
+    st_path_set(path, "%s/" ST_ATTEMPT_DIRECTORY, store->root, attempt->number);
+}
+
+/* Nodes number their attempts differently, so theirs is one directory for all attempts. */
+static void anomaly_directory(st_path path, const st_attempt *attempt, const st_store *store)
+{
+    if (store->node[0])
+        st_store_shared_path(path, store, ST_ANOMALIES_DIRECTORY);
+    else
+        attempt_directory(path, attempt, store);
+}
+
 void st_attempt_note_anomaly(st_attempt *attempt, const st_store *store, int64_t step)
 {
     if (step < 0 || st_numbers_contain(&attempt->anomalies, step))
         return;
     ST_ADD(attempt->anomalies, step);
+    st_path directory;
     st_path path;
-    if (sees_all_ranks(attempt) || !st_path_set(path, "%s/" ST_ATTEMPT_DIRECTORY "/" ST_ANOMALY_FILE,
-                                                store->root, attempt->number, step))
+    anomaly_directory(directory, attempt, store);
+    if (sees_all_ranks(attempt) || !st_path_set(path, "%s/" ST_ANOMALY_FILE, directory, step))
         return;
-    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    mkdir(directory, 0700);
+    int file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600); /* which renews its time */
     if (file >= 0)
         close(file);
 }
 
+static time_t time_of(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_mtime : 0;
+}
+
 static int64_t find_anomaly_elsewhere(const st_attempt *attempt, const st_store *store)
 {
+    if (sees_all_ranks(attempt))
+        return -1;
     st_path directory;
+    st_path path;
     st_numbers steps = {0};
-    if (!sees_all_ranks(attempt) &&
-        st_path_set(directory, "%s/" ST_ATTEMPT_DIRECTORY, store->root, attempt->number))
-        st_list_numbered(directory, ST_ANOMALY_FILE, &steps);
-    int64_t first = steps.count ? steps.items[0] : -1;
+    attempt_directory(path, attempt, store);
+    time_t began = store->node[0] ? time_of(path) : 0;
+    anomaly_directory(directory, attempt, store);
+    st_list_numbered(directory, ST_ANOMALY_FILE, &steps);
+    int64_t first = -1;
+    for (size_t i = 0; first < 0 && i < steps.count; i++)
+        if (st_path_set(path, "%s/" ST_ANOMALY_FILE, directory, steps.items[i]) && time_of(path) >= began)
+            first = steps.items[i];
     free(steps.items);
     return first;
 }
