@@ -1,6 +1,7 @@
 """Runs of several nodes: joining one trace, restarts, and replays on one machine and through a launcher."""
 
 import json
+import os
 import shutil
 import signal
 import socket
@@ -188,6 +189,17 @@ def test_first_failure_is_the_end_of_the_run(tmp_path):
 def test_progress_on_another_node_is_no_hang(tmp_path):
     results = record_tasks([tmp_path] * 2, "evaluate=1", flags=("--hang-timeout", 2, "--on-hang", "kill"))
     assert_statuses(results, 0, 0)
+
+
+@pytest.mark.parametrize(("age", "is_kept"), [(-60, True), (60, False)], ids=["new", "of an earlier attempt"])
+def test_anomaly_on_another_node_keeps_snapshots(tmp_path, age, is_kept):
+    assert_statuses(record_tasks([tmp_path] * 2, "nan=1", numbering=srun), 0, 0)
+    for step in (5, 6):
+        os.utime(tmp_path / f"anomalies/anomaly-{step}", (time.time() - age,) * 2)
+    flags = "--disk-budget", "1K"
+    assert run(*recording(tmp_path, [TWIN], *flags, SLURM_RESTART_COUNT=1, **srun(0, 2))).returncode == 0
+    (requeued,) = (path.parent for path in tmp_path.rglob("snapshot-000000019.h5"))
+    assert (requeued / "snapshot-000000005.h5").exists() == is_kept
 
 
 def test_nodes_files_are_verified(tmp_path):
