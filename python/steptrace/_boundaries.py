@@ -55,9 +55,9 @@ class Boundaries:
                     self.loop_names.add(loop.name)
                     self._lines.watch(frame)
 
-    def note_update(self, optimizer: object) -> None:
+    def note_update(self, optimizers: tuple[object, ...]) -> None:
         if not self.explicit:
-            self._stepped.add(id(optimizer))
+            self._stepped.update(map(id, optimizers))
             self.find_loops()
 
     def has_stepped(self, optimizer: object = None) -> bool:

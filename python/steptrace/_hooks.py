@@ -17,14 +17,14 @@ Original = Callable[..., Any]
 rank: Rank
 
 
-def _replace(owner: object, name: str, wrap: Callable[[Original], Original]) -> None:
+def replace(owner: object, name: str, wrap: Callable[[Original], Original]) -> None:
     original = getattr(owner, name)
     wrapper = functools.wraps(original)(wrap(original))
     hide_from_compiler(wrapper, callees_too=False)
     setattr(owner, name, wrapper)
 
 
-def _run_inside(phase: Phase, original: Original, args: Any, kwargs: dict[str, Any]) -> Any:
+def run_inside(phase: Phase, original: Original, args: Any, kwargs: dict[str, Any]) -> Any:
     rank.inside = phase
     try:
         return original(*args, **kwargs)
@@ -33,7 +33,7 @@ def _run_inside(phase: Phase, original: Original, args: Any, kwargs: dict[str, A
         rank.lines.resume()
 
 
-def _enter() -> bool:
+def enter() -> bool:
     """Whether this call is the training thread's own, and not part of another that we know of."""
     if not rank.is_outermost():
         return False
@@ -45,34 +45,39 @@ def wrap_module_call(original: Original) -> Original:
     def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling() or rank.inside is not None:
             return original(module, *args, **kwargs)
-        if not _enter() and not (rank.may_take_over() and torch.is_grad_enabled()):
+        if not enter() and not (rank.may_take_over() and torch.is_grad_enabled()):
             return original(module, *args, **kwargs)
         args, kwargs = rank.before_model(module, args, kwargs) or (args, kwargs)
         if not rank.is_outermost():
             return original(module, *args, **kwargs)
-        return _run_inside(Phase.FORWARD, original, (module, *args), kwargs)
+        return run_inside(Phase.FORWARD, original, (module, *args), kwargs)
 
     return call
 
 
-def _wrap_scale(original: Original) -> Original:
-    def scale(scaler: Any, outputs: Any) -> Any:
-        scaled = original(scaler, outputs)
-        if not is_compiling() and isinstance(scaled, torch.Tensor) and scaled is not outputs:
-            rank.note_scaled(scaled, outputs)
+def wrap_scale(original: Original) -> Original:
+    def scale(scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        scaled = original(scaler, *args, **kwargs)
+        loss = (*args, *kwargs.values())[0]
+        if not is_compiling() and isinstance(scaled, torch.Tensor) and scaled is not loss:
+            rank.note_scaled(scaled, loss)
         return scaled
 
     return scale
 
 
+def run_backward(losses: Any, original: Original, args: Any, kwargs: dict[str, Any]) -> Any:
+    rank.before_backward(losses)
+    result = run_inside(Phase.BACKWARD, original, args, kwargs)
+    rank.after_backward()
+    return result
+
+
 def _wrap_backward(original: Original) -> Original:
     def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or not _enter():
+        if is_compiling() or not enter():
             return original(tensors, *args, **kwargs)
-        rank.before_backward(tensors)
-        result = _run_inside(Phase.BACKWARD, original, (tensors, *args), kwargs)
-        rank.after_backward()
-        return result
+        return run_backward(tensors, original, (tensors, *args), kwargs)
 
     return backward
 
@@ -81,14 +86,14 @@ def _wrap_step(original: Original, ends_step: bool = True) -> Original:
     """For Optimizer.step, and for GradScaler.step, which may skip the update and is ended by update()."""
 
     def step(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or not _enter():
+        if is_compiling() or not enter():
             return original(*args, **kwargs)
         optimizer = args[0] if ends_step else args[1] if len(args) > 1 else kwargs.get("optimizer")
         rank.before_update(optimizer)
         if any(callable(each) for each in (*args[1 if ends_step else 2 :], kwargs.get("closure"))):
             result = original(*args, **kwargs)  # a closure holds the forward and backward passes
         else:
-            result = _run_inside(Phase.UPDATE, original, args, kwargs)
+            result = run_inside(Phase.UPDATE, original, args, kwargs)
         rank.note_update(optimizer)
         if ends_step:
             rank.end_step_if_complete()
@@ -110,48 +115,48 @@ def _wrap_step_maker(original: Original) -> Any:
 
 def _wrap_scaler_update(original: Original) -> Original:
     def update(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or not _enter():
+        if is_compiling() or not enter():
             return original(*args, **kwargs)
-        result = _run_inside(Phase.UPDATE, original, args, kwargs)
+        result = run_inside(Phase.UPDATE, original, args, kwargs)
         rank.end_step_if_complete()
         return result
 
     return update
 
 
+def fetch(original: Original, source: Any, notes: dict[str, Any]) -> Any:
+    """Takes the next batch from `source`. `notes` lives as long as that does."""
+    # An iterator from before a jump gives the wrong batch, so its operators say nothing.
+    events = rank.events if rank.jumped and notes.get("_steptrace_stale", True) else None
+    batch, error = None, None
+    try:
+        if events is not None:
+            events.muted = True
+        batch = run_inside(Phase.DATA, original, (source,), {})
+    except Exception as raised:
+        error = raised
+    finally:
+        if events is not None:
+            events.muted = False
+    batch, error = rank.after_fetch(batch, error, notes.get("_steptrace_spare")) or (batch, error)
+    if rank.replaying:
+        notes["_steptrace_spare"] = batch
+    try:
+        if error is not None:
+            raise error
+        return batch
+    finally:
+        error = None  # or the traceback would keep the iterator, and its workers, alive
+
+
 def _wrap_next(original: Original) -> Original:
     def __next__(iterator: Any) -> Any:
-        if not _enter():
-            return original(iterator)
-        # An iterator from before a jump gives the wrong batch, so its operators say nothing.
-        events = rank.events if rank.jumped and vars(iterator).get("_steptrace_stale", True) else None
-        batch, error = None, None
-        try:
-            if events is not None:
-                events.muted = True
-            batch = _run_inside(Phase.DATA, original, (iterator,), {})
-        except Exception as raised:
-            error = raised
-        finally:
-            if events is not None:
-                events.muted = False
-        batch, error = rank.after_fetch(batch, error, vars(iterator).get("_steptrace_spare")) or (
-            batch,
-            error,
-        )
-        if rank.replaying:
-            iterator._steptrace_spare = batch
-        try:
-            if error is not None:
-                raise error
-            return batch
-        finally:
-            error = None  # or the traceback would keep the iterator, and its workers, alive
+        return fetch(original, iterator, vars(iterator)) if enter() else original(iterator)
 
     return __next__
 
 
-def _after(notify: Callable[[Any], object]) -> Callable[[Original], Original]:
+def after(notify: Callable[[Any], object]) -> Callable[[Original], Original]:
     def wrap(original: Original) -> Original:
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(self, *args, **kwargs)
@@ -187,27 +192,28 @@ def install(new_rank: Rank) -> None:
     rank = new_rank
     roots = rank.points.roots
     for function in (
-        _enter,
+        enter,
         Rank.is_outermost,
         Rank.may_take_over,
         Rank.after_backward,
         type(rank.lines).resume,
     ):
         hide_from_compiler(function, callees_too=True)
-    hide_from_compiler(_run_inside, callees_too=False)
+    for caller in (run_inside, run_backward, fetch):
+        hide_from_compiler(caller, callees_too=False)
     optimizer, scaler = torch.optim.Optimizer, torch.amp.GradScaler
-    _replace(torch.nn.Module, "__call__", wrap_module_call)
-    _replace(torch.autograd, "backward", _wrap_backward)
-    _replace(optimizer, "__init__", _after(rank.add_optimizer))
-    _replace(optimizer, "__setstate__", _after(rank.add_optimizer))
+    replace(torch.nn.Module, "__call__", wrap_module_call)
+    replace(torch.autograd, "backward", _wrap_backward)
+    replace(optimizer, "__init__", after(rank.add_optimizer))
+    replace(optimizer, "__setstate__", after(rank.add_optimizer))
     optimizer.profile_hook_step = staticmethod(_wrap_step_maker(optimizer.profile_hook_step))  # type: ignore[method-assign]
-    _replace(torch.optim.lr_scheduler.LRScheduler, "__init__", _after(roots.schedulers.add))
-    _replace(scaler, "__init__", _after(roots.scalers.add))
-    _replace(scaler, "scale", _wrap_scale)
-    _replace(scaler, "step", functools.partial(_wrap_step, ends_step=False))
-    _replace(scaler, "update", _wrap_scaler_update)
-    _replace(_BaseDataLoaderIter, "__next__", _wrap_next)
-    _replace(_BaseDataLoaderIter, "__init__", _after(_mark_fresh))
-    _replace(_BaseDataLoaderIter, "_reset", _after(_mark_fresh))
-    _replace(TorchDispatchMode, "__enter__", _wrap_mode_change)
-    _replace(TorchDispatchMode, "__exit__", _wrap_mode_change)
+    replace(torch.optim.lr_scheduler.LRScheduler, "__init__", after(roots.schedulers.add))
+    replace(scaler, "__init__", after(roots.scalers.add))
+    replace(scaler, "scale", wrap_scale)
+    replace(scaler, "step", functools.partial(_wrap_step, ends_step=False))
+    replace(scaler, "update", _wrap_scaler_update)
+    replace(_BaseDataLoaderIter, "__next__", _wrap_next)
+    replace(_BaseDataLoaderIter, "__init__", after(_mark_fresh))
+    replace(_BaseDataLoaderIter, "_reset", after(_mark_fresh))
+    replace(TorchDispatchMode, "__enter__", _wrap_mode_change)
+    replace(TorchDispatchMode, "__exit__", _wrap_mode_change)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import _objects, _randomness
+from . import _objects, _randomness, _shards
 from ._encode import Node
 from ._native import LONG_LIVED
 from ._objects import SEQUENCES, Sort
@@ -126,7 +126,7 @@ class Merger:
             if in_place and recorded.overwrite(name, live):
                 self._tensors[name] = live
             elif node[0] == "tensor":
-                self._tensors[name] = recorded.make_tensor(name, node[2])
+                self._tensors[name] = _shards.distribute_like(live, recorded.make_tensor(name, node[2]))
             else:
                 self._tensors[name] = recorded.make_array(name)
         if self._tensors[name] is None:

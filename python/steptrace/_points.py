@@ -28,6 +28,7 @@ class Points:
         self.randomness = Randomness()
         self.loop_code: set[int] = set()  # ids of the code objects that hold training loops
         self.micro_batch = 0
+        self.received: list[Value] = []  # from other stages of a pipeline, for the next backward pass
         self._variables = Variables()
         self._replaying = replaying
 
@@ -84,7 +85,7 @@ class Points:
             state.restore(recorded)
             self.randomness.restore(recorded)
         values = state.observe()
-        entry.add(values + state.observe_gradients() + self.randomness.observe() + variables).commit()
+        entry.add(values + state.observe_passing() + self.randomness.observe() + variables).commit()
         if not self._replaying:
             tensors = (each.content for each in values if isinstance(each.content, torch.Tensor))
             _device.lend_to_snapshot(map(_memory.local_part, tensors))
@@ -134,13 +135,15 @@ class Points:
             entry.commit(_native.FAILED, error)
         return members["batch"], error
 
-    def backward(self, losses: list[Any]) -> None:
+    def backward(self, losses: list[Any], micro_batch: int) -> None:
+        """What a stage received is checked here as a result, since unlike a batch it is not restored."""
         self._expect(Kind.BACKWARD, "")
         values = [
             Value(f"loss[{index}]" if index else "loss", Role.LOSS, each) for index, each in enumerate(losses)
         ]
-        entry = self._entry(Kind.BACKWARD, "", _sites.site_of(sys._getframe()))
-        entry.add(values + self.randomness.observe(), store=False).commit()
+        received, self.received = self.received, []
+        entry = Entry(Kind.BACKWARD, "", _sites.site_of(sys._getframe()), Phase.FORWARD, micro_batch)
+        entry.add(values + received + self.randomness.observe(), store=False).commit()
 
     def update(self) -> None:
         self._expect(Kind.UPDATE, "")

@@ -4,6 +4,8 @@ import ctypes
 import json
 import random
 import struct
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -24,6 +26,38 @@ except ImportError:
 _GLOBALS |= {"torch": torch.default_generator, "python": random._inst}
 _PYTHON_STATE = struct.Struct("625I?d")
 _FIRST_NUMBER = 1 << 62  # generators are numbered apart from storages
+# The modules with a tracker of generator states for model parallelism. GPT-NeoX uses DeepSpeed's.
+_TRACKERS = {
+    "megatron.core.tensor_parallel.random": "megatron",
+    "megatron.mpu.random": "megatron.mpu",
+    "deepspeed.runtime.activation_checkpointing.checkpointing": "deepspeed",
+}
+
+
+class _Parked:
+    """A state that a tracker holds as a tensor, until a fork lends it to the device's generator."""
+
+    def __init__(self, states: dict[str, torch.Tensor], name: str, identity: int) -> None:
+        self._states, self._name, self._cdata = states, name, identity
+
+    def get_state(self) -> torch.Tensor:
+        return self._states[self._name]
+
+    def set_state(self, state: torch.Tensor) -> None:
+        self._states[self._name] = state  # not in place: checkpointed layers keep the old one
+
+
+def _tracked() -> Iterator[tuple[str, Any]]:
+    seen: set[int] = set()
+    for module, label in _TRACKERS.items():
+        tracker = getattr(sys.modules.get(module), "__dict__", {}).get("_CUDA_RNG_STATE_TRACKER")
+        states = {} if id(tracker) in seen else getattr(tracker, "states_", {})
+        seen.add(id(tracker))
+        for index, (name, state) in enumerate(states.items()):
+            if isinstance(state, torch.Generator):  # as CUDA graphs need
+                yield f"{label}[{name!r}]", state
+            elif isinstance(state, torch.Tensor) and state.is_cpu:
+                yield f"{label}[{name!r}]", _Parked(states, name, id(tracker) + index)
 
 
 def is_generator_type(kind: type) -> bool:
@@ -52,7 +86,7 @@ def make(description: str) -> Any:
 
 
 def state_of(generator: Any) -> bytes:
-    if isinstance(generator, torch.Generator):
+    if isinstance(generator, torch.Generator | _Parked):
         state = generator.get_state()
         return ctypes.string_at(state.data_ptr(), state.numel())
     if isinstance(generator, random.Random):
@@ -71,7 +105,7 @@ def _decode_words(fields: dict[str, Any]) -> Any:
 
 
 def _set_state(generator: Any, state: bytes) -> None:
-    if isinstance(generator, torch.Generator):
+    if isinstance(generator, torch.Generator | _Parked):
         generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
     elif isinstance(generator, random.Random):
         *words, has_gauss, gauss = _PYTHON_STATE.unpack(state)
@@ -104,6 +138,7 @@ class Randomness:
     def generators(self) -> dict[str, Any]:
         devices = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
         named = _GLOBALS | {f"torch.cuda:{index}": each for index, each in enumerate(devices)}
+        named.update(_tracked())
         shared = set(map(identity, named.values()))
         return named | {name: each for name, each in self._private.items() if identity(each) not in shared}
 

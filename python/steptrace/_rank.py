@@ -221,8 +221,14 @@ class Rank:
         if self.attach():
             self._boundaries.note_backward()
             with self._restoring():
-                self.points.backward([each for each in losses if each is not None])
+                self.points.backward([each for each in losses if each is not None], self.points.micro_batch)
             self._has_work = True
+
+    @guarded
+    def note_mean_loss(self, loss: Any) -> None:
+        """A pipeline hands it to every stage after the update."""
+        if isinstance(loss, torch.Tensor) and self.attach():
+            self.points.backward([loss], max(0, self.points.micro_batch - 1))
 
     def after_backward(self) -> None:
         self.points.micro_batch += 1
@@ -247,9 +253,9 @@ class Rank:
             self._end_step()
 
     @guarded
-    def note_update(self, optimizer: object) -> None:
+    def note_update(self, *optimizers: object) -> None:
         if self.attach():
-            self._boundaries.note_update(optimizer)
+            self._boundaries.note_update(optimizers)
 
     @guarded
     def end_step_if_complete(self) -> None:

@@ -93,6 +93,10 @@ class Recorded:
             _memory.write_back(live, memory)
         return True
 
+    def bring_back(self, name: str, live: Any) -> None:
+        if name in self.values and not self.matches(name, live):
+            self.overwrite(name, live)
+
     def make_tensor(self, name: str, device: str | torch.device) -> torch.Tensor | None:
         """A new tensor with the recorded strides and alignment, unless those span far more than it holds."""
         stored = self.values[name]

@@ -36,6 +36,7 @@ class Roots:
         self.optimizers: Registry[torch.optim.Optimizer] = Registry()
         self.schedulers: Registry[object] = Registry()
         self.scalers: Registry[object] = Registry()
+        self.engines: Registry[Any] = Registry()  # DeepSpeed's, which are among the models too
         self.tracked: dict[str, Any] = {}
         self._names: dict[int, tuple[weakref.ref[torch.nn.Module], str]] = {}
 

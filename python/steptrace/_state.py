@@ -1,22 +1,23 @@
 """The training state: weights, buffers, gradients, optimizers, schedulers, scalers and modes."""
 
 import json
-from collections import deque
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
 
-from . import _memory, _objects
+from . import _deepspeed, _lengths, _memory, _native_adam, _replicas, _shards
 from ._encode import Encoder, History, Keep
 from ._entry import Value
+from ._flats import FlatState
 from ._holder import Holder
 from ._merge import Merger
-from ._native import LONG_LIVED, STORE, Role
+from ._native import LONG_LIVED, REPLICATED, STORE, Role
 from ._recorded import Recorded
 from ._roots import Roots
 
-_MODES = "modes"
+_MODES, _GATHERED = "modes", "gathered copies"
 
 
 class State:
@@ -25,20 +26,55 @@ class State:
     def __init__(self, roots: Roots) -> None:
         self._roots = roots
         self.modules = list(roots.modules())
-        self._parameters: dict[int, tuple[str, torch.Tensor]] = {}
+        self.engines = [(roots.module_name(each) or name, each) for name, each in roots.engines.items()]
+
+    @cached_property
+    def _displaced(self) -> dict[int, torch.Tensor]:
+        return _shards.displaced(self.modules)
+
+    @cached_property
+    def _parameters(self) -> dict[int, tuple[str, torch.Tensor]]:
+        found: dict[int, tuple[str, torch.Tensor]] = {}
         for prefix, module in self.modules:
             for key, parameter in module._parameters.items():
                 if parameter is not None:  # a tied weight keeps its first name
-                    self._parameters.setdefault(id(parameter), (f"{prefix}.{key}", parameter))
-        for prefix, optimizer in roots.optimizers.items():
-            held = (each for group in optimizer.param_groups for each in group["params"])
-            for index, each in enumerate(held):
-                if id(each) not in self._parameters:
-                    self._parameters[id(each)] = (f"{prefix}.params[{index}]", each)
+                    own = self._displaced.get(id(parameter), parameter)
+                    found.setdefault(id(own), (f"{prefix}.{key}", own))
+        for _, engine in self.engines:
+            for parameter, master in _deepspeed.whole_masters(engine):
+                if id(parameter) in found:
+                    found[id(master)] = (found[id(parameter)][0] + ".master", master)
+        for prefix, optimizer in self._roots.optimizers.items():
+            for index, each in enumerate(self._held(optimizer)):
+                found.setdefault(id(each), (f"{prefix}.params[{index}]", each))
+        return found
+
+    @cached_property
+    def _flat_ids(self) -> set[int]:
+        return {id(master) for _, engine in self.engines for master in _deepspeed.flat_masters(engine)}
+
+    def _held(self, optimizer: torch.optim.Optimizer) -> Iterator[torch.Tensor]:
+        held = (each for group in optimizer.param_groups for each in group["params"])
+        return (each for each in held if id(each) not in self._flat_ids)
+
+    @cached_property
+    def _flats(self) -> list[FlatState]:
+        found = []
+        for prefix, engine in self.engines:
+            own = set(map(id, _deepspeed.optimizers(engine)))
+            optimizers = [(name, each) for name, each in self._roots.optimizers.items() if id(each) in own]
+            for flat in _deepspeed.flats(prefix, engine):
+                names = [
+                    self._parameters.get(id(each), (f"{flat.name}[{place.start}:]",))[0]
+                    for each, place in flat.pieces
+                ]
+                found.append(FlatState(flat, names, optimizers))
+        return found
 
     def tensor_ids(self) -> frozenset[int]:
         buffers = (id(buffer) for _, module in self.modules for buffer in module._buffers.values())
-        return frozenset((*self._parameters, *buffers, *map(id, self._roots.tracked.values())))
+        tracked = map(id, self._roots.tracked.values())
+        return frozenset((*self._parameters, *self._displaced, *self._flat_ids, *buffers, *tracked))
 
     def _buffers(self) -> Iterator[tuple[str, dict[str, Any], str]]:
         for prefix, module in self.modules:
@@ -53,13 +89,14 @@ class State:
 
     def _moments(self, name: str, optimizer: torch.optim.Optimizer) -> Holder:
         """Every parameter is listed, so that moments which did not exist yet are removed again."""
-        held = (each for group in optimizer.param_groups for each in group["params"])
-        keys = {self._parameters[id(each)][0]: each for each in held}
+        keys = {self._parameters[id(each)][0]: each for each in self._held(optimizer)}
         members = {key: optimizer.state.get(each) or None for key, each in keys.items()}
 
         def write(key: str, moments: dict[str, Any] | None) -> None:
             if moments is not None and key in keys:
-                optimizer.state[keys[key]] = moments
+                optimizer.state[keys[key]] = {
+                    kind: _shards.distribute_like(keys[key], each) for kind, each in moments.items()
+                }
             elif key in keys:
                 optimizer.state.pop(keys[key], None)
 
@@ -68,6 +105,9 @@ class State:
     def _holders(self) -> Iterator[tuple[Role, Holder]]:
         for name, optimizer in self._roots.optimizers.items():
             yield Role.MOMENT, self._moments(name, optimizer)
+            yield from ((Role.MOMENT, each) for each in _native_adam.holders(name, optimizer))
+        for name, engine in self.engines:
+            yield from ((Role.SCALER, each) for each in _deepspeed.scaler_holders(name, engine))
         for role, registry in ((Role.SCHEDULER, self._roots.schedulers), (Role.SCALER, self._roots.scalers)):
             for name, item in registry.items():
                 members = {key: each for key, each in vars(item).items() if key != "_per_optimizer_states"}
@@ -92,44 +132,67 @@ class State:
         self._tracked().observe(encoder, History(), Keep.NUMBERS)
         return encoder
 
+    def _observe_weights(self) -> list[Value]:
+        parameters = self._parameters.values()
+        engines = [each for _, each in self.engines]
+        equal = _replicas.find(self.modules, engines, (each for _, each in parameters))
+        return [
+            Value(
+                name,
+                Role.WEIGHT,
+                _shards.own_part(each),
+                STORE | LONG_LIVED | REPLICATED * (id(each) in equal),
+            )
+            for name, each in parameters
+        ]
+
+    def _observe_loss_scales(self) -> list[Value]:
+        """As tensors, whose value a record shows without its bytes. The first has no engine in its name."""
+        scales = [(name, _deepspeed.loss_scale(engine)) for name, engine in self.engines]
+        found = [
+            (name, torch.tensor([each], dtype=torch.float64, device="cpu"))
+            for name, each in scales
+            if each is not None
+        ]
+        return [
+            Value(f"{name}.loss_scale" if index else "loss_scale", Role.SCALER, scale)
+            for index, (name, scale) in enumerate(found)
+        ]
+
     def observe(self) -> list[Value]:
-        flags = STORE | LONG_LIVED
-        values = [Value(name, Role.WEIGHT, parameter, flags) for name, parameter in self._parameters.values()]
+        values = self._observe_weights() + [value for flat in self._flats for value in flat.observe()]
         values += [
-            Value(name, Role.BUFFER, buffers[key], flags)
+            Value(name, Role.BUFFER, buffers[key], STORE | LONG_LIVED)
             for name, buffers, key in self._buffers()
             if buffers[key] is not None
         ]
         for role, holder in self._holders():
             values += holder.observe_whole(role)
-        return values + self.observe_tracked().values + self.observe_settings()
+        return values + self._observe_loss_scales() + self.observe_tracked().values + self.observe_settings()
 
     def _with_gradients(self) -> list[tuple[str, torch.Tensor]]:
         tracked = [(value.name, value.content) for value in self.observe_tracked().values]
+        masters = [(each.flat.name, each.flat.master) for each in self._flats]
         return [
             (name + ".grad", each)
-            for name, each in (*self._parameters.values(), *tracked)
+            for name, each in (*self._parameters.values(), *masters, *tracked)
             if isinstance(each, torch.Tensor)
             and each.is_leaf
             and not (each.grad is not None and each.grad.is_sparse)
         ]
 
-    def observe_gradients(self) -> list[Value]:
-        return [
+    def observe_passing(self) -> list[Value]:
+        """What only a snapshot holds: gradients, and which shards had been gathered."""
+        values = [
             Value(name, Role.GRADIENT, each.grad)
             for name, each in self._with_gradients()
             if each.grad is not None
         ]
+        gathered = _shards.gathered(self.modules, list(self._parameters.values()))
+        return [*values, Value(_GATHERED, Role.VARIABLE, json.dumps(gathered))] if gathered else values
 
     def observe_lengths(self) -> Value:
-        lengths = {}
-        for prefix, module in self.modules:
-            for key in vars(module).keys() - _objects.MODULE_INTERNALS:
-                member = vars(module)[key]
-                inner = _objects.members(member) if _objects.sort_of(member) is _objects.Sort.OBJECT else {}
-                for path, each in ((key, member), *((f"{key}.{name}", each) for name, each in inner.items())):
-                    if type(each) in (list, dict, set, deque):
-                        lengths[f"{prefix}.{path}"] = len(each)
+        lengths = _lengths.measure(self.modules, self.engines)
         return Value("lengths", Role.LENGTHS, json.dumps(lengths, sort_keys=True))
 
     def restore_settings(self, recorded: Recorded) -> None:
@@ -152,11 +215,19 @@ class State:
                 parameter.requires_grad_(name not in frozen)
                 recorded.note(_MODES)
 
+    def _restore_weights(self, recorded: Recorded) -> None:
+        parameters = list(self._parameters.values())
+        _shards.release(self.modules, [each for _, each in self.engines])
+        for name, parameter in parameters:
+            recorded.bring_back(name, _shards.own_part(parameter))
+            _shards.clear_padding(parameter)
+        _shards.gather(set(recorded.read_tree(_GATHERED) or ()), self.modules, parameters)
+
     def restore(self, recorded: Recorded) -> None:
         merger = Merger(recorded, deep=True)
-        for name, parameter in self._parameters.values():
-            if name in recorded.values and not recorded.matches(name, parameter):
-                recorded.overwrite(name, parameter)
+        self._restore_weights(recorded)
+        for flat in self._flats:
+            flat.restore(recorded, merger)
         device = next((str(each.device) for _, each in self._parameters.values()), "cpu")
         for name, buffers, key in self._buffers():
             live = buffers[key]
@@ -167,10 +238,13 @@ class State:
             holder.restore(recorded, merger)
         self._tracked().restore(recorded, merger)
         self.restore_settings(recorded)
+        self._restore_gradients(recorded)
+
+    def _restore_gradients(self, recorded: Recorded) -> None:
         for name, each in self._with_gradients():
             if name not in recorded.values:
                 each.grad = None
-            elif each.grad is None or not recorded.overwrite(name, each.grad):
-                each.grad = (
-                    recorded.make_tensor(name, each.device) if _memory.local_part(each) is each else each.grad
-                )
+                continue
+            is_restored = each.grad is not None and recorded.overwrite(name, each.grad)
+            if not is_restored and _memory.local_part(each) is not None:
+                each.grad = _shards.distribute_like(each, recorded.make_tensor(name, each.device))

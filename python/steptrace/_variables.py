@@ -5,7 +5,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from . import _frames, _native, _objects, _sites
+from . import _deepspeed, _frames, _native, _objects, _sites
 from ._encode import Encoder, History, Keep
 from ._entry import Value
 from ._holder import Holder
@@ -15,6 +15,7 @@ from ._recorded import Recorded
 from ._state import State
 
 _COUNTERS = ("global_step", "iter_num", "iteration", "step", "it")
+_ENGINE_INTERNALS = _objects.MODULE_INTERNALS | _deepspeed.SCRATCH
 
 
 def _scopes(frame: FrameType, loop_code: set[int], targets: frozenset[str]) -> Iterator[Holder]:
@@ -59,10 +60,10 @@ class Variables:
                 for name, home in self._user_modules.items()
                 if name not in named
             ]
+            engines = {id(engine) for _, engine in state.engines}
             for name, module in state.modules:
-                own = {
-                    key: each for key, each in vars(module).items() if key not in _objects.MODULE_INTERNALS
-                }
+                left_out = _ENGINE_INTERNALS if id(module) in engines else _objects.MODULE_INTERNALS
+                own = {key: each for key, each in vars(module).items() if key not in left_out}
                 holders.append(Holder(f"{name}.__dict__", own, vars(module).__setitem__))
         return holders
 
