@@ -8,7 +8,7 @@ import torch
 
 import steptrace
 
-from . import _compiled, _hooks, _native, _settings
+from . import _compiled, _deepspeed_hooks, _hooks, _native, _settings
 from ._guard import guarded
 from ._rank import Rank
 
@@ -28,6 +28,7 @@ def start() -> None:
         _settings.make_deterministic()
     rank = steptrace._current = Rank(mode, _hooks.wrap_module_call(torch.nn.Module.__call__).__code__)
     _hooks.install(rank)
+    _deepspeed_hooks.install()
     atexit.register(rank.at_exit)
     os.register_at_fork(after_in_child=rank.after_fork)
     if mode == _native.REPLAY or "STEPTRACE_EVENTS" in os.environ:
