@@ -41,9 +41,9 @@ class State:
                     own = self._displaced.get(id(parameter), parameter)
                     found.setdefault(id(own), (f"{prefix}.{key}", own))
         for _, engine in self.engines:
-            for parameter, master in _deepspeed.whole_masters(engine):
-                if id(parameter) in found:
-                    found[id(master)] = (found[id(parameter)][0] + ".master", master)
+            for low, master in _deepspeed.whole_masters(engine):
+                if id(low) in found:
+                    found[id(master)] = (found[id(low)][0] + ".master", master)
         for prefix, optimizer in self._roots.optimizers.items():
             for index, each in enumerate(self._held(optimizer)):
                 found.setdefault(id(each), (f"{prefix}.params[{index}]", each))
