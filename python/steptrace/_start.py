@@ -8,7 +8,7 @@ import torch
 
 import steptrace
 
-from . import _compiled, _deepspeed_hooks, _hooks, _native, _settings
+from . import _collectives, _compiled, _deepspeed_hooks, _hooks, _native, _settings
 from ._guard import guarded
 from ._rank import Rank
 
@@ -30,6 +30,7 @@ def start() -> None:
     _hooks.install(rank)
     _deepspeed_hooks.install()
     atexit.register(rank.at_exit)
+    _collectives.install(rank)
     os.register_at_fork(after_in_child=rank.after_fork)
     if mode == _native.REPLAY or "STEPTRACE_EVENTS" in os.environ:
         _compiled.install(lambda: rank.events)
