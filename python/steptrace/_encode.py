@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from . import _memory, _objects, _randomness, _sites
+from . import _in_flight, _memory, _objects, _randomness, _sites
 from ._entry import Value
 from ._native import BATCH, LONG_LIVED, STORE, Role
 from ._objects import NUMBERS, SEQUENCES, Sort
@@ -139,7 +139,9 @@ class Encoder:
 
     def _tensor(self, value: Any, history: History, path: str, keep: Keep) -> Node:
         is_tensor = isinstance(value, torch.Tensor)
-        if is_tensor and (id(value) in self.known or _memory.local_part(value) is None):
+        if is_tensor and (
+            id(value) in self.known or _memory.local_part(value) is None or _in_flight.holds(value)
+        ):
             return SAME
         if is_tensor and value.grad_fn is not None and not (self.deep and keep is not Keep.ALL):
             return SAME

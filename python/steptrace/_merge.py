@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import _objects, _randomness, _shards
+from . import _in_flight, _objects, _randomness, _shards
 from ._encode import Node
 from ._native import LONG_LIVED
 from ._objects import SEQUENCES, Sort
@@ -115,7 +115,7 @@ class Merger:
     def _tensor(self, live: Any, node: Node) -> Any:
         recorded, name = self._recorded, node[1]
         alike = _objects.sort_of(live) is (Sort.TENSOR if node[0] == "tensor" else Sort.ARRAY)
-        if name not in recorded.values or (alike and recorded.matches(name, live)):
+        if name not in recorded.values or _in_flight.holds(live) or (alike and recorded.matches(name, live)):
             return live
         in_graph = isinstance(live, torch.Tensor) and live.grad_fn is not None
         if in_graph and not self._deep:  # replacing it would cut the graph that this step is building

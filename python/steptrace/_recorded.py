@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _memory, _native
+from . import _in_flight, _memory, _native
 from ._entry import Value
 from ._native import Kind, Role
 
@@ -72,7 +72,7 @@ class Recorded:
         return None if text is None else json.loads(text)
 
     def _memory_like(self, name: str, live: object) -> _memory.Memory | None:
-        memory = _memory.of(live)
+        memory = None if _in_flight.holds(live) else _memory.of(live)
         return memory if memory is not None and memory.dtype.decode() == self.values[name].dtype else None
 
     def matches(self, name: str, live: object) -> bool:

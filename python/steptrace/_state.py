@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import _deepspeed, _lengths, _memory, _native_adam, _replicas, _shards
+from . import _deepspeed, _in_flight, _lengths, _memory, _native_adam, _replicas, _shards
 from ._encode import Encoder, History, Keep
 from ._entry import Value
 from ._flats import FlatState
@@ -168,6 +168,7 @@ class State:
         ]
         for role, holder in self._holders():
             values += holder.observe_whole(role)
+        values = [each for each in values if not _in_flight.holds(each.content)]
         return values + self._observe_loss_scales() + self.observe_tracked().values + self.observe_settings()
 
     def _with_gradients(self) -> list[tuple[str, torch.Tensor]]:
@@ -186,7 +187,7 @@ class State:
         values = [
             Value(name, Role.GRADIENT, each.grad)
             for name, each in self._with_gradients()
-            if each.grad is not None
+            if each.grad is not None and not _in_flight.holds(each.grad)
         ]
         gathered = _shards.gathered(self.modules, list(self._parameters.values()))
         return [*values, Value(_GATHERED, Role.VARIABLE, json.dumps(gathered))] if gathered else values
@@ -242,6 +243,8 @@ class State:
 
     def _restore_gradients(self, recorded: Recorded) -> None:
         for name, each in self._with_gradients():
+            if _in_flight.holds(each.grad):
+                continue
             if name not in recorded.values:
                 each.grad = None
                 continue

@@ -1,0 +1,39 @@
+"""Host memory that an asynchronous collective is still writing. A point neither reads nor restores it."""
+
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from . import _memory
+
+_lock = threading.RLock()  # autograd's threads start collectives too
+_pending: list[tuple[Any, list[range]]] = []
+
+
+def _addresses(tensor: torch.Tensor) -> range:
+    local = _memory.local_part(tensor)
+    if local is None or not local.is_cpu:
+        return range(0)
+    start = local.data_ptr()
+    return range(start, start + _memory.extent(local.shape, local.stride()) * local.element_size())
+
+
+def _forget_completed() -> None:
+    _pending[:] = [each for each in _pending if not each[0].is_completed()]
+
+
+def add(work: Any, written: Iterable[torch.Tensor]) -> None:
+    with _lock:
+        _forget_completed()
+        _pending.append((work, list(map(_addresses, written))))
+
+
+def holds(value: object) -> bool:
+    if not _pending or not isinstance(value, torch.Tensor):
+        return False
+    with _lock:
+        _forget_completed()
+        own = _addresses(value) if _pending else range(0)
+        return any(own.start < each.stop and each.start < own.stop for _, spans in _pending for each in spans)
