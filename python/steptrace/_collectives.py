@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from . import _memory, _native, _sites
+from . import _in_flight, _memory, _native, _sites
 from ._completions import Completions, test_for
 from ._entry import Entry, describe, site_struct
 from ._forms import FORMS, Call, Form
@@ -43,6 +43,7 @@ class _Issued(NamedTuple):
     ticket: int
     group: _Group
     peer: tuple[int, ...]  # empty for a collective
+    written: list[torch.Tensor]
 
 
 def _spell(ranks: Sequence[int]) -> str:
@@ -107,12 +108,16 @@ class Traffic:
         ticket = _native.issue(self._site(form.name), described, own.event and own.event.handle)
         if ticket >= 0 and own.event is not None:
             own.tickets.append(ticket)
-        return _Issued(ticket, group, peer) if ticket >= 0 else None
+        # gloo's reduce-scatter fills its output inside wait(), and never says that it has completed.
+        written = call.received() if group.backend == "gloo" and form.name != "reduce_scatter" else []
+        return _Issued(ticket, group, peer, written) if ticket >= 0 else None
 
     @guarded
     def follow(self, issued: _Issued, result: Any) -> None:
         boxed = result[-1] if isinstance(result, tuple) else result
         work = dist.Work.unbox(boxed) if isinstance(boxed, torch.ScriptObject) else boxed
+        if work is not None and issued.written:
+            _in_flight.add(work, issued.written)
         if own.coalesced is not None:
             own.coalesced.append(issued)
         elif test := test_for(issued.group.backend, work, bool(issued.peer)):
