@@ -161,7 +161,8 @@ static bool check_inputs_kept(const st_log *log, int64_t step, st_error *error)
 {
     ST_EACH_ENTRY (entry, log)
         ST_EACH_VALUE (value, log, entry)
-            if (value->role == STEPTRACE_INPUT && !st_log_blob(log, value->summary.digest))
+            if (value->role == STEPTRACE_INPUT && value->flags & STEPTRACE_STORE &&
+                !st_log_blob(log, value->summary.digest))
                 return st_fail(error,
                                "step %" PRId64 " is no longer reachable: the disk budget was used up, so "
                                "step %" PRId64
