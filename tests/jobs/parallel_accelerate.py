@@ -18,7 +18,10 @@ def main():
         plugin = accelerate.DeepSpeedPlugin(zero_stage=int(way[-1]), gradient_accumulation_steps=2)
         plugin.deepspeed_config["zero_optimization"]["stage3_param_persistence_threshold"] = 50
         plugin.deepspeed_config["zero_optimization"]["reduce_bucket_size"] = 2000
-        accelerator = accelerate.Accelerator(deepspeed_plugin=plugin, gradient_accumulation_steps=2)
+        on_cpu = [accelerate.InitProcessGroupKwargs(backend="gloo")]
+        accelerator = accelerate.Accelerator(
+            deepspeed_plugin=plugin, gradient_accumulation_steps=2, kwargs_handlers=on_cpu
+        )
     model = nn.Sequential(*layers())
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 5, 0.8)
