@@ -23,8 +23,8 @@ typedef struct {
     /* Set on attaching, and read without the lock. */
     char *directory;
     bool is_native, has_ring;
-    bool blocking; /* a replay that waits for each event's work */
-    bool careful;  /* a replay of a step that may not end */
+    atomic_bool blocking; /* a replay that waits for each event's work; see flights.h */
+    bool careful;         /* a replay of a step that may not end */
     int fill;
 
     /* A native trainer's place in its step. */
@@ -35,6 +35,7 @@ typedef struct {
     st_link link;
     st_cadence cadence;
     int64_t snapshot_step, first_anomaly;
+    int64_t slot_steps[ST_SLOTS]; /* of the snapshot that each holds */
     uint64_t record_budget, non_finite_state;
     atomic_bool weights_change_early; /* so their copies cannot overlap the step */
 
