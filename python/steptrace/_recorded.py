@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _memory, _native
+from . import _in_flight, _memory, _native
 from ._entry import Value
 from ._native import Kind, Role
 
@@ -72,7 +72,7 @@ class Recorded:
         return None if text is None else json.loads(text)
 
     def _memory_like(self, name: str, live: object) -> _memory.Memory | None:
-        memory = _memory.of(live)
+        memory = None if _in_flight.holds(live) else _memory.of(live)
         return memory if memory is not None and memory.dtype.decode() == self.values[name].dtype else None
 
     def matches(self, name: str, live: object) -> bool:
@@ -92,6 +92,10 @@ class Recorded:
         if is_tensor:
             _memory.write_back(live, memory)
         return True
+
+    def bring_back(self, name: str, live: Any) -> None:
+        if name in self.values and not self.matches(name, live):
+            self.overwrite(name, live)
 
     def make_tensor(self, name: str, device: str | torch.device) -> torch.Tensor | None:
         """A new tensor with the recorded strides and alignment, unless those span far more than it holds."""
