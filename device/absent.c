@@ -17,7 +17,8 @@ void st_device_unpin(void *memory) {}
 void st_device_await_copies(void *stream) {}
 void *st_device_copy_stream(void) { return NULL; }
 uint64_t st_device_context_id(void) { return 0; }
-bool st_batch_takes(const st_tensor *tensor) { return false; }
+int st_batch_device(void) { return -1; }
+bool st_batch_takes(int device, const st_tensor *tensor) { return false; }
 st_batch *st_batch_launch(const st_batch_item *items, size_t count, void *stream) { return NULL; }
 bool st_batch_wait(const st_batch *batch) { return false; }
 const char *st_batch_fault(const st_batch *batch) { return NULL; }

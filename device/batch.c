@@ -37,22 +37,23 @@ static size_t leaves_of(size_t size)
     return (size + ST_LEAF_SIZE - 1) / ST_LEAF_SIZE;
 }
 
-static size_t aligned(size_t size)
+int st_batch_device(void)
 {
-    return (size + 15) / 16 * 16;
+    const st_engine *engine = st_engine_get();
+    return engine ? engine->device : -1;
 }
 
-bool st_batch_takes(const st_tensor *tensor)
+bool st_batch_takes(int device, const st_tensor *tensor)
 {
     st_walk walk;
     st_walk_init(&walk, tensor);
-    const st_engine *engine =
-        walk.loops <= ST_DIGEST_LOOPS && 16 % walk.item_size == 0 ? st_engine_get() : NULL;
+    if (device < 0 || walk.loops > ST_DIGEST_LOOPS || 16 % walk.item_size != 0)
+        return false;
     int ordinal = -1;
-    return engine && (walk.size == 0 ||
-                      (st_driver_get()->cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                                              (CUdeviceptr)walk.data) == CUDA_SUCCESS &&
-                       ordinal == engine->device));
+    return walk.size == 0 ||
+           (st_driver_get()->cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                                   (CUdeviceptr)walk.data) == CUDA_SUCCESS &&
+            ordinal == device);
 }
 
 /* Lays out the word, then all results in the order of the blocks, then the bytes to keep. */
@@ -65,7 +66,7 @@ static bool lay_out(st_batch *batch, const st_batch_item *items, size_t count)
         batch->parts[i] =
             (part){size, items[i].tensor.item_size, items[i].number, NULL, items[i].copy, false};
         leaves += leaves_of(size);
-        kept += items[i].keep ? aligned(size) : 0;
+        kept += items[i].keep ? st_device_align(size) : 0;
     }
     char *memory =
         st_engine_take(batch->engine, 16 + leaves * sizeof(st_digest_result) + kept, &batch->chunk);
@@ -81,7 +82,7 @@ static bool lay_out(st_batch *batch, const st_batch_item *items, size_t count)
         results += leaves_of(each->size);
         if (items[i].keep) {
             each->bytes = bytes;
-            bytes += aligned(each->size);
+            bytes += st_device_align(each->size);
         }
     }
     return true;

@@ -106,7 +106,8 @@ static const char *try_digest(const st_driver *driver)
         !st_device_write((void *)memory, bytes, sizeof bytes))
         return "cannot allocate or fill device memory";
     st_batch_item item = {.tensor = {(void *)(memory + 1), 1, 1, (int64_t[]){SAMPLE_SIZE - 1, 1}}};
-    st_batch *batch = st_batch_takes(&item.tensor) ? st_batch_launch(&item, 1, NULL) : NULL;
+    st_batch *batch =
+        st_batch_takes(st_batch_device(), &item.tensor) ? st_batch_launch(&item, 1, NULL) : NULL;
     const char *trouble = NULL;
     if (!batch || !st_batch_wait(batch))
         trouble = "it needs compute capability 8.0, a driver for CUDA 13 and mapped host memory; tensors are "

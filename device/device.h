@@ -5,6 +5,12 @@
 
 #include "base/digest.h"
 
+/* Rounds up to what the digest kernel stores at once. */
+static inline size_t st_device_align(size_t size)
+{
+    return (size + 15) / 16 * 16;
+}
+
 /* Whether the job has loaded the driver and this thread has a context. */
 bool st_device_is_present(void);
 
@@ -39,8 +45,11 @@ typedef struct {
 /* Digests of device tensors that are on their way to the host. */
 typedef struct st_batch st_batch;
 
-/* Whether the digest kernel runs here and can walk this tensor, which must be on this device. */
-bool st_batch_takes(const st_tensor *tensor);
+/* The device on which this thread's batches run, or -1 if the digest kernel does not run here. */
+int st_batch_device(void);
+
+/* Whether the tensor is on that device, and the kernel can walk it. */
+bool st_batch_takes(int device, const st_tensor *tensor);
 
 /* Queues the work behind what `stream` holds, and does not wait. NULL if the driver refuses. */
 st_batch *st_batch_launch(const st_batch_item *items, size_t count, void *stream);

@@ -95,7 +95,7 @@ static st_chunk *make_chunk(size_t size)
 
 void *st_engine_take(st_engine *engine, size_t size, st_chunk **chunk)
 {
-    size = (size + 15) / 16 * 16;
+    size = st_device_align(size);
     pthread_mutex_lock(&lock);
     st_chunk **at = &engine->chunks;
     size_t count = 0;

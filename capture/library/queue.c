@@ -37,13 +37,6 @@ static bool flush(void)
     return any;
 }
 
-void st_queue_flush(void)
-{
-    pthread_mutex_lock(&flushing);
-    flush();
-    pthread_mutex_unlock(&flushing);
-}
-
 static void *watch(void *unused)
 {
     for (;; usleep(POLL_MICROSECONDS)) {
@@ -52,7 +45,9 @@ static void *watch(void *unused)
             while (!session->queued)
                 pthread_cond_wait(&pushed, &session->lock);
         }
-        st_queue_flush();
+        pthread_mutex_lock(&flushing);
+        flush();
+        pthread_mutex_unlock(&flushing);
     }
     return unused;
 }

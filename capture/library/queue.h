@@ -8,13 +8,9 @@
 /* Takes the entry over. Needs the lock. */
 void st_queue_push(struct steptrace_entry *entry);
 
-/* The rest must not have the lock. */
-
-/* Logs what has arrived. */
-void st_queue_flush(void);
-
-/* Waits for all of it. If the device gets no further, the rest is dropped and the count of steps goes back
- * to where the device is. Returns the name of the error if the context is ruined, and otherwise NULL. */
+/* Waits for every entry, and must not have the lock. If the device gets no further, the rest is dropped and
+ * the count of steps goes back to where the device is. Returns the name of the error if the context is
+ * ruined, and otherwise NULL. */
 const char *st_queue_drain(void);
 
 #endif

@@ -20,7 +20,7 @@ bool st_summarise_anywhere(const st_tensor *tensor, st_number number, uint32_t f
 {
     st_tensor local = *tensor;
     bool is_remote = flags & STEPTRACE_ON_DEVICE;
-    if (is_remote && st_batch_takes(tensor)) {
+    if (is_remote && st_batch_takes(st_batch_device(), tensor)) {
         st_batch_item item = {.tensor = *tensor, .number = number};
         st_batch *batch = st_device_synchronise() ? st_batch_launch(&item, 1, NULL) : NULL;
         bool arrived = batch && st_batch_wait(batch);
@@ -95,10 +95,11 @@ void st_remote_warn_of_waiting(const struct steptrace_entry *entry, const char *
 static void go_through_host(struct steptrace_entry *entry, bool all)
 {
     size_t kept = entry->launched;
+    int device = all ? -1 : st_batch_device();
     for (size_t i = entry->launched; i < entry->awaited.count; i++) {
         st_value *value = value_of(entry, &entry->awaited.items[i]);
         st_tensor tensor = st_entry_tensor(entry, value);
-        if (!all && st_batch_takes(&tensor)) {
+        if (st_batch_takes(device, &tensor)) {
             entry->awaited.items[kept++] = entry->awaited.items[i];
         } else if (st_remote_fetch(&tensor)) {
             st_remote_warn_of_waiting(entry, st_log_text(&entry->log, value->name));
@@ -111,20 +112,15 @@ static void go_through_host(struct steptrace_entry *entry, bool all)
     entry->awaited.count = kept;
 }
 
-static size_t aligned(size_t size)
-{
-    return (size + 15) / 16 * 16;
-}
-
 /* The slot may move as it grows, so it gets its whole size before any copy is aimed at it. */
 static bool prepare_slot(struct steptrace_entry *entry)
 {
     size_t size = 0;
     for (size_t i = entry->launched; i < entry->awaited.count; i++) {
         st_tensor tensor = st_entry_tensor(entry, value_of(entry, &entry->awaited.items[i]));
-        size += aligned(size_of(&tensor));
+        size += st_device_align(size_of(&tensor));
     }
-    entry->slot->used = aligned(entry->slot->used);
+    entry->slot->used = st_device_align(entry->slot->used);
     return !st_entry_reserve(entry, size) || st_slot_pin(entry->slot);
 }
 
@@ -140,7 +136,7 @@ static st_batch_item item_of(struct steptrace_entry *entry, st_awaited *awaited)
     item.keep = st_entry_wants_bytes(entry, value);
     if (entry->slot && value->flags & STEPTRACE_STORE) {
         item.copy = entry->slot->memory + entry->slot->used;
-        entry->slot->used += aligned(size_of(&item.tensor));
+        entry->slot->used += st_device_align(size_of(&item.tensor));
         /* Everything else may change in the forward or backward pass. Step 0's must not be lost to a tear. */
         item.overlap = awaited->overlaps =
             !session->weights_change_early && st_entry_row(entry)->step > 0 &&

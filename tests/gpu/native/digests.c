@@ -105,7 +105,8 @@ static void add(size_t format, size_t offset, size_t dimensions, const int64_t *
         .number = st_number_of(formats[format].dtype),
         .keep = below(3) == 0,
     };
-    REQUIRE(st_batch_takes(&items[pending].tensor), "the kernel refuses tensor %zu", compared + pending);
+    REQUIRE(st_batch_takes(st_batch_device(), &items[pending].tensor), "the kernel refuses tensor %zu",
+            compared + pending);
     if (++pending == batch_sizes[batches % COUNT(batch_sizes)])
         flush();
 }
