@@ -13,6 +13,8 @@ enum {
     MOST_ALIGNMENTS = 16
 };
 
+static const uintptr_t address_limit = 1ULL << 57;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static st_map kernels;     /* by handle */
 static st_map tensor_maps; /* by the hash of a TMA descriptor's opaque bytes: the address that it holds */
@@ -102,24 +104,31 @@ ST_DRIVER_CALL(LibraryUnload, , 12000, ST_NEXT_ABI, (CUlibrary library), (librar
     return forget_kernels(real(library));
 }
 
+static void scan_word(st_pointers *found, struct steptrace_entry *entry, size_t index, size_t at,
+                      uintptr_t word)
+{
+    char label[64];
+    snprintf(label, sizeof label, at ? "argument %zu+%zu" : "argument %zu", index, at);
+    if (!steptrace_private_scan(entry, label, word) || found->count++ >= MOST_ALIGNMENTS)
+        return;
+    size_t used = strlen(found->alignments);
+    sprintf(found->alignments + used, "%s%u", used ? ", " : "", st_alignment_of(word));
+}
+
 static void scan_bytes(st_pointers *found, struct steptrace_entry *entry, size_t index, const char *bytes,
                        size_t size)
 {
     for (size_t at = 0; at + sizeof(uintptr_t) <= size; at += sizeof(uintptr_t)) {
         uintptr_t word;
         memcpy(&word, bytes + at, sizeof word);
-        char label[64];
-        snprintf(label, sizeof label, at ? "argument %zu+%zu" : "argument %zu", index, at);
         size_t described = at % 64 == 0 && at + sizeof(CUtensorMap) <= size
                                ? look_up(&tensor_maps, st_hash(bytes + at, sizeof(CUtensorMap), 0))
                                : ST_NONE;
-        if (described != ST_NONE) {
-            word = described;
+        word = described == ST_NONE ? word : described;
+        if (word && word < address_limit)
+            scan_word(found, entry, index, at, word);
+        if (described != ST_NONE)
             at += sizeof(CUtensorMap) - sizeof word;
-        }
-        size_t used = strlen(found->alignments);
-        if (word && steptrace_private_scan(entry, label, word) && found->count++ < MOST_ALIGNMENTS)
-            sprintf(found->alignments + used, "%s%u", used ? ", " : "", st_alignment_of(word));
     }
 }
 

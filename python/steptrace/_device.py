@@ -15,6 +15,10 @@ def settle(parameters: Iterable[torch.Tensor]) -> None:
         home = next((each.get_device() for each in parameters if each.is_cuda), None)
 
 
+def is_at_home() -> bool:
+    return home is None or home == torch._C._cuda_getDevice()
+
+
 def lend_to_snapshot(tensors: Iterable[object]) -> None:
     """Their memory must not be reused or unmapped while the snapshot's copy is still reading it."""
     handle = _native.snapshot_stream() if torch.cuda.is_initialized() else None
@@ -38,9 +42,12 @@ def is_on_host(tensor: torch.Tensor) -> bool:
 
 def is_reachable(tensor: torch.Tensor) -> bool:
     """The library works in the thread's own context, and so on the current device alone."""
-    return (
-        tensor.is_cuda and tensor.get_device() == torch._C._cuda_getDevice() and bool(_native.device_ready())
-    )
+    if not tensor.is_cuda or tensor.get_device() != torch._C._cuda_getDevice():
+        return False
+    if _native.device_ready():
+        return True
+    torch.cuda.set_device(tensor.device)  # autograd's thread has no context before its first kernel
+    return bool(_native.device_ready())
 
 
 def is_capturing(tensor: torch.Tensor) -> bool:

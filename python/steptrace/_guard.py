@@ -34,7 +34,7 @@ def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
     def run(*args: P.args, **kwargs: P.kwargs) -> R | None:
         try:
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-                if _device.home is None:
+                if _device.is_at_home():
                     return function(*args, **kwargs)
                 with torch.cuda.device(_device.home):
                     return function(*args, **kwargs)
