@@ -9,6 +9,7 @@ bool st_device_is_present(void) { return false; }
 bool st_device_is_capturing(void *stream) { return false; }
 bool st_device_find_allocation(uintptr_t address, uintptr_t *start, size_t *size) { return false; }
 void st_device_fill(void *device, int byte, size_t size, void *stream) {}
+void st_device_wait(void *stream) {}
 bool st_device_synchronise(void) { return false; }
 bool st_device_read(void *host, const void *device, size_t size) { return false; }
 bool st_device_write(void *device, const void *host, size_t size) { return false; }

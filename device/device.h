@@ -21,6 +21,7 @@ bool st_device_is_capturing(void *stream);
 bool st_device_find_allocation(uintptr_t address, uintptr_t *start, size_t *size);
 
 void st_device_fill(void *device, int byte, size_t size, void *stream);
+void st_device_wait(void *stream);
 bool st_device_synchronise(void);
 
 /* These two wait for all of the context's work first. */

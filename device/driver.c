@@ -95,6 +95,12 @@ void st_device_fill(void *device, int byte, size_t size, void *stream)
         st_driver_get()->cuMemsetD8Async((CUdeviceptr)device, (unsigned char)byte, size, stream);
 }
 
+void st_device_wait(void *stream)
+{
+    if (st_driver_get())
+        st_driver_get()->cuStreamSynchronize(stream);
+}
+
 bool st_device_synchronise(void)
 {
     return st_driver_get() && st_driver_get()->cuCtxSynchronize() == CUDA_SUCCESS;

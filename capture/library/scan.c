@@ -138,8 +138,20 @@ bool steptrace_private_operand(struct steptrace_entry *entry, const char *label,
     return true;
 }
 
+/* A kernel's digest covers the whole of a block that its operator has just taken, so leftovers would make
+ * equal replays differ. The operator may use the block on another stream. */
+static void clear_inside_operator(uintptr_t start, size_t size)
+{
+    const struct steptrace_entry *around = st_entry_innermost();
+    if (!around || !st_the_session.blocking || st_device_is_capturing(around->stream))
+        return;
+    st_device_fill((void *)start, 0, size, around->stream);
+    st_device_wait(around->stream);
+}
+
 void steptrace_private_block(uintptr_t start, size_t size)
 {
+    clear_inside_operator(start, size);
     st_regions_add((st_region){
         .start = start, .end = start + size, .used = start + size, .source = ST_BLOCK, .on_device = true});
 }

@@ -134,6 +134,10 @@ def operands() -> str:
     return ", ".join(f"{workload} {count}" for workload, count in counts.items())
 
 
+def digests_of(event: Json) -> list[tuple[str, list[int], str]]:
+    return [(value["name"], value["shape"], value["digest"]) for value in event["values"]]
+
+
 def repeatable() -> str:
     runs, addresses = [], set()
     for litter in (1, 2):
@@ -141,12 +145,16 @@ def repeatable() -> str:
         output = run(recorded(command, "--snapshot-every", 1, trace=f"run{litter}"))
         addresses.add(figures(output)["address"][0])
         kernels = tools.finest(tools.exact_replay(2, trace=f"run{litter}"))
-        runs.append([(each["name"], [value["digest"] for value in each["values"]]) for each in kernels])
+        runs.append([(each["name"], digests_of(each)) for each in kernels])
     require(len(addresses) == 2, "the runs used the same addresses")
     require(len(runs[0]) == len(runs[1]), f"the runs have {len(runs[0])} and {len(runs[1])} launches")
-    require(sum(any(digests) for _, digests in runs[0]) >= 50, "too few launches have digests")
-    differing = [first[0] for first, second in zip(*runs, strict=True) if first != second]
-    require(not differing, f"{len(differing)} launches differ, first {differing[:1]}")
+    require(
+        sum(any(each[2] for each in values) for _, values in runs[0]) >= 50, "too few launches have digests"
+    )
+    differing = [pair for pair in zip(*runs, strict=True) if pair[0] != pair[1]]
+    for (name, first), (_, second) in differing:
+        print(name[:200], [each for each in first if each not in second], "against", second)
+    require(not differing, f"{len(differing)} of {len(runs[0])} launches differ")
     return f"{len(runs[0])} launches"
 
 
