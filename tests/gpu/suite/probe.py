@@ -53,8 +53,9 @@ def launches(workload: str) -> str:
     spans = between_fences(names)
     require(len(spans) == 1, f"CUPTI saw {len(names)} kernels, but not the two fences")
     audited = Counter(map(demangled, names[spans[0]]))
-    kernels = of_kind("kernel", seen[workload])
-    hooked = Counter(demangled(kernel["detail"].get("symbol") or kernel["name"]) for kernel in kernels)
+    # The adapter's event for a kernel of Inductor's has no grid. The launch is inside it.
+    kernels = [each for each in of_kind("kernel", seen[workload]) if "grid" in (each["detail"] or {})]
+    hooked = Counter(demangled(kernel["detail"]["symbol"] or kernel["name"]) for kernel in kernels)
     missed, invented = dict(audited - hooked), dict(hooked - audited)
     require(not missed and not invented, f"only CUPTI saw {missed}, and only the probe {invented}")
     require(any(re.search(SOURCES[workload], name) for name in hooked), f"no such kernel in {list(hooked)}")
