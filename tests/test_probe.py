@@ -65,6 +65,17 @@ def test_a_tma_descriptor_leads_to_its_buffer(tmp_path):
     assert operands(kernel) == [("read", "first", [16])]
 
 
+def test_leftovers_in_a_block_do_not_reach_a_kernels_digest(tmp_path):
+    digests = []
+    for leftover in ("2", "3"):
+        record(tmp_path / leftover, job("leftovers.py", leftover), "--launch-ring", env=on_mock())
+        events = report("replay", tmp_path / leftover, "--step", 1, "--list", status=0)["list"]
+        digests.append([each["values"][-1]["digest"] for each in events if each["name"] == "mock_fill"])
+    (littered, inside), (littered_otherwise, inside_again) = digests
+    assert littered != littered_otherwise
+    assert inside == inside_again
+
+
 def test_library_calls_hold_their_kernels(tmp_path):
     events, _ = events_of(tmp_path, "libraries")
     calls = [each for each in events if each["parent"] is None]
