@@ -53,8 +53,9 @@ def launches(workload: str) -> str:
     spans = between_fences(names)
     require(len(spans) == 1, f"CUPTI saw {len(names)} kernels, but not the two fences")
     audited = Counter(map(demangled, names[spans[0]]))
-    kernels = of_kind("kernel", seen[workload])
-    hooked = Counter(demangled(kernel["detail"].get("symbol") or kernel["name"]) for kernel in kernels)
+    # The adapter's event for a kernel of Inductor's has no grid. The launch is inside it.
+    kernels = [each for each in of_kind("kernel", seen[workload]) if "grid" in (each["detail"] or {})]
+    hooked = Counter(demangled(kernel["detail"]["symbol"] or kernel["name"]) for kernel in kernels)
     missed, invented = dict(audited - hooked), dict(hooked - audited)
     require(not missed and not invented, f"only CUPTI saw {missed}, and only the probe {invented}")
     require(any(re.search(SOURCES[workload], name) for name in hooked), f"no such kernel in {list(hooked)}")
@@ -134,6 +135,10 @@ def operands() -> str:
     return ", ".join(f"{workload} {count}" for workload, count in counts.items())
 
 
+def digests_of(event: Json) -> list[tuple[str, list[int], str]]:
+    return [(value["name"], value["shape"], value["digest"]) for value in event["values"]]
+
+
 def repeatable() -> str:
     runs, addresses = [], set()
     for litter in (1, 2):
@@ -141,12 +146,16 @@ def repeatable() -> str:
         output = run(recorded(command, "--snapshot-every", 1, trace=f"run{litter}"))
         addresses.add(figures(output)["address"][0])
         kernels = tools.finest(tools.exact_replay(2, trace=f"run{litter}"))
-        runs.append([(each["name"], [value["digest"] for value in each["values"]]) for each in kernels])
+        runs.append([(each["name"], digests_of(each)) for each in kernels])
     require(len(addresses) == 2, "the runs used the same addresses")
     require(len(runs[0]) == len(runs[1]), f"the runs have {len(runs[0])} and {len(runs[1])} launches")
-    require(sum(any(digests) for _, digests in runs[0]) >= 50, "too few launches have digests")
-    differing = [first[0] for first, second in zip(*runs, strict=True) if first != second]
-    require(not differing, f"{len(differing)} launches differ, first {differing[:1]}")
+    require(
+        sum(any(each[2] for each in values) for _, values in runs[0]) >= 50, "too few launches have digests"
+    )
+    differing = [pair for pair in zip(*runs, strict=True) if pair[0] != pair[1]]
+    for (name, first), (_, second) in differing:
+        print(name[:200], [each for each in first if each not in second], "against", second)
+    require(not differing, f"{len(differing)} of {len(runs[0])} launches differ")
     return f"{len(runs[0])} launches"
 
 
