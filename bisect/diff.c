@@ -113,6 +113,7 @@ bool st_diff(st_verdict *verdict, st_difference *difference, st_trace *good, st_
         st_outcome_read(&outcomes[ST_GOOD], good, error) && st_outcome_read(&outcomes[ST_BAD], bad, error);
     *bad_failed = has_failed(&outcomes[ST_BAD]);
     if (read && (!has_same_ranks(good, bad) || !bad->ranks.count)) {
+        *bad_failed = false;
         st_verdict_give_up(verdict, st_format("the runs cannot be compared: %s has %zu ranks and %s has %zu",
                                               good->store.shown, good->ranks.count, bad->store.shown,
                                               bad->ranks.count));

@@ -117,16 +117,39 @@ static bool diagnose(st_search *self, st_error *error)
     return true;
 }
 
+static void give_up_on_missing(st_verdict *verdict, const st_trace *trace)
+{
+    const char *why = verdict->symptom.kind
+                          ? "which may be the cause, and without which nothing can be replayed"
+                          : "though nothing is wrong in the rest";
+    st_verdict_give_up(verdict,
+                       st_format("the trace lacks %s, %s",
+                                 st_show_ranks(trace->missing.items, trace->missing.count).text, why));
+}
+
+static const st_rank_outcome *find_gap(const st_outcome *outcome)
+{
+    const st_rank_outcome *end = outcome->ranks.items + outcome->ranks.count;
+    for (const st_rank_outcome *rank = outcome->ranks.items; rank < end; rank++)
+        if ((rank == outcome->first || !outcome->first->has_raised) &&
+            (rank->gap || (!rank->exited && outcome->status == ST_FINISHED)))
+            return rank;
+    return NULL;
+}
+
 /* True if the records alone settle the verdict. */
 static bool settle(st_verdict *verdict, const st_trace *trace, const st_outcome *outcome)
 {
     const st_rank_outcome *rank = outcome->first;
-    bool has_gap = rank && (rank->gap || (!rank->exited && outcome->status == ST_FINISHED));
+    st_standstill_kind standstill = outcome->standstill->kind;
+    bool has_gap = find_gap(outcome) && standstill != ST_MISMATCH;
     bool has_anomaly =
         rank && (rank->bad_state.step >= 0 || rank->bad_loss.step >= 0 || rank->stuck_scaler >= 0);
     if (verdict->symptom.kind && !rank)
         st_verdict_give_up(verdict,
                            st_format("%s before it did anything with PyTorch", verdict->symptom.message));
+    else if (trace->missing.count && standstill != ST_MISMATCH && standstill != ST_STUCK_RANK)
+        give_up_on_missing(verdict, trace);
     else if (has_gap && !has_anomaly)
         st_verdict_give_up(verdict,
                            st_format("nothing is wrong in the %" PRId64 " recorded steps, but the recording "

@@ -1,4 +1,5 @@
 /* Finds the cause where one run's ranks stopped for each other. */
+#include "base/crashes.h"
 #include "bisect/forks.h"
 #include "bisect/one_run.h"
 #include "bisect/ranks/standstill.h"
@@ -194,7 +195,9 @@ static bool diagnose_mismatch(st_search *self, st_error *error)
     const st_standstill *standstill = self->all->standstill;
     st_finding finding = describe_mismatch(self);
     int64_t suspect = finding.rank;
+    const st_rank_outcome *first = self->outcome;
     bool ran = st_search_focus(self, standstill->cause, error) && replay_mismatch(self, &finding, error);
+    bool follows = first->has_raised && self->verdict->findings.count == 0;
     st_describe_sides(standstill, self->all, &finding.details);
     if (finding.rank < 0)
         ST_ADD(finding.details, st_format("nothing shows which side is in the wrong"));
@@ -202,6 +205,13 @@ static bool diagnose_mismatch(st_search *self, st_error *error)
         ST_ADD(finding.details, st_format("rank %" PRId64 " is taken for the cause, since %s", suspect,
                                           standstill->disagreement.reason));
     st_verdict_insert(self->verdict, self->verdict->findings.count, finding);
+    if (!follows)
+        return ran;
+    st_finding raised =
+        st_finding_in_step("exception", first->failure.step, st_format("raised %s", first->failure.message));
+    raised.rank = first->rank;
+    raised.source = st_source_copy(&first->failure.source);
+    st_verdict_insert(self->verdict, self->verdict->findings.count, raised);
     return ran;
 }
 
@@ -217,7 +227,7 @@ static bool diagnose_death(st_search *self, bool *explained, st_error *error)
                    !st_find_entry(&replay->log, verdict->symptom.step, STEPTRACE_UPDATE) &&
                    !st_find_entry(&replay->log, -1, STEPTRACE_FAILURE);
     self->window.request.deadlocks = false;
-    if (is_back && st_is_crash(replay->signal)) {
+    if (is_back && st_signal_is_crash(replay->signal)) {
         replay->symptom = ST_REPRODUCED;
         return st_diagnose_failure(self, explained, error);
     }

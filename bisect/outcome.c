@@ -1,5 +1,6 @@
 #include "bisect/outcome.h"
 
+#include "base/crashes.h"
 #include "base/value.h"
 #include "bisect/history.h"
 #include "bisect/ranks/standstill.h"
@@ -27,6 +28,7 @@ typedef struct {
     st_traffic *traffic;
     st_history history;
     double earlier_pause;
+    bool has_lost_a_call; /* in this step, so a wrapped exception is no news either */
     double scale;
     int64_t skipping_since;
 } scan;
@@ -94,11 +96,13 @@ static void scan_update(scan *self, const st_log *log, const st_entry *entry)
     outcome->bad_state = earliest;
 }
 
-static void scan_failure(st_rank_outcome *outcome, const st_log *log, const st_entry *entry)
+static void scan_failure(const scan *self, const st_log *log, const st_entry *entry)
 {
+    st_rank_outcome *outcome = self->outcome;
     const char *message = st_log_text(log, entry->error);
-    outcome->has_raised = st_is_own_failure(log, entry);
-    outcome->has_lost_a_peer = st_is_communication_error(log, entry);
+    bool is_wanted = entry->time > self->traffic->until;
+    outcome->has_lost_a_peer = !is_wanted && (self->has_lost_a_call || st_is_communication_error(log, entry));
+    outcome->has_raised = !is_wanted && !outcome->has_lost_a_peer && st_is_own_failure(log, entry);
     outcome->has_timed_out = outcome->has_lost_a_peer &&
                              fnmatch("*@(timed out|timeout)*", message, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
     const char *kind = !outcome->has_raised && !outcome->has_lost_a_peer ? "killed"
@@ -112,7 +116,13 @@ static void scan_failure(st_rank_outcome *outcome, const st_log *log, const st_e
 static void scan_entry(scan *self, const st_log *log, const st_entry *entry)
 {
     st_rank_outcome *outcome = self->outcome;
-    st_pace_add(&outcome->pace, entry);
+    if (entry->time <= self->traffic->until)
+        st_pace_add(&outcome->pace, entry);
+    if (entry->kind == STEPTRACE_COMPLETED && entry->flags & STEPTRACE_FAILED)
+        self->has_lost_a_call |= st_is_communication_error(log, entry);
+    self->has_lost_a_call &= entry->kind != STEPTRACE_UPDATE;
+    if (entry->kind == STEPTRACE_EXIT)
+        outcome->has_left = !outcome->failure.kind && entry->time <= self->traffic->until;
     if (entry->kind == STEPTRACE_UPDATE || entry->kind == STEPTRACE_SNAPSHOT)
         st_history_add(&self->history, log, entry);
     if (entry->kind == STEPTRACE_UPDATE)
@@ -123,7 +133,7 @@ static void scan_entry(scan *self, const st_log *log, const st_entry *entry)
     if (entry->kind == STEPTRACE_GAP && !outcome->gap)
         outcome->gap = st_format("%s", st_log_text(log, entry->error));
     if (entry->kind == STEPTRACE_FAILURE && !outcome->failure.kind)
-        scan_failure(outcome, log, entry);
+        scan_failure(self, log, entry);
     if (st_entry_is_traffic(entry))
         st_traffic_add(self->traffic, outcome->rank, log, entry);
     if (entry->kind == STEPTRACE_LIBRARY && entry->flags & STEPTRACE_FAILED && !outcome->ignored.kind &&
@@ -159,7 +169,6 @@ static bool scan_rank(st_rank_outcome *outcome, st_traffic *traffic, st_trace *t
     st_history_free(&self.history);
     st_traffic_end_rank(traffic, outcome->steps);
     outcome->pace.pause = fmax(outcome->pace.pause, self.earlier_pause);
-    outcome->has_left = outcome->exited && !outcome->failure.kind;
     return !cursor.failed && ((outcome->has_left && !trace->stall.entries.count) ||
                               st_stacks_read(&outcome->stacks, trace, rank, error));
 }
@@ -235,9 +244,9 @@ static void judge(st_outcome *outcome, const st_trace *trace)
         set_symptom(outcome, rank->failure.kind, rank->failure.step, &rank->failure.source,
                     st_format("%s", rank->failure.message));
     } else if (signal) {
-        outcome->status = st_is_crash(signal) ? ST_FAILED : ST_KILLED;
+        outcome->status = st_signal_is_crash(signal) ? ST_FAILED : ST_KILLED;
         const char *name = sigabbrev_np((int)signal);
-        set_symptom(outcome, st_is_crash(signal) ? "crash" : "killed", rank->steps, &rank->last_seen,
+        set_symptom(outcome, st_signal_is_crash(signal) ? "crash" : "killed", rank->steps, &rank->last_seen,
                     st_format("the job was ended by SIG%s", name ? name : "NAL"));
     } else if (status) {
         outcome->status = ST_FAILED;
@@ -326,23 +335,40 @@ static bool add_unfinished_launches(st_outcome *outcome, st_trace *trace, const 
     return read;
 }
 
+/* A rank that only generates or scores has no steps of its own. */
+static int64_t count_steps(const st_outcome *outcome)
+{
+    int64_t fewest = INT64_MAX;
+    int64_t most = 0;
+    bool has_idle = outcome->ranks.count == 0;
+    for (const st_rank_outcome *rank = outcome->ranks.items;
+         rank < outcome->ranks.items + outcome->ranks.count; rank++) {
+        has_idle |= rank->steps == 0;
+        fewest = rank->steps && rank->steps < fewest ? rank->steps : fewest;
+        most = rank->steps > most ? rank->steps : most;
+    }
+    return has_idle && most <= 1 ? 0 : fewest;
+}
+
 bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error)
 {
     *outcome = (st_outcome){0};
     if (!st_trace_has_all_records(trace, error))
         return false;
     st_standstill *standstill = outcome->standstill = st_allocate(1, sizeof *standstill);
+    standstill->traffic.until = st_interrupted_at(trace);
     st_need(ST_RESERVE(outcome->ranks, trace->ranks.count));
     for (size_t i = 0; i < trace->ranks.count; i++) {
         st_rank_outcome *rank = &outcome->ranks.items[outcome->ranks.count++];
         if (!scan_rank(rank, &standstill->traffic, trace, &trace->ranks.items[i], error))
             return false;
-        outcome->steps = i == 0 || rank->steps < outcome->steps ? rank->steps : outcome->steps;
         if (!outcome->first || comes_before(rank, outcome->first))
             outcome->first = rank;
     }
+    outcome->steps = count_steps(outcome);
     judge(outcome, trace);
-    if (outcome->ranks.count > 1 && !st_standstill_find(standstill, trace, outcome, error))
+    if (outcome->ranks.count + trace->missing.count > 1 && outcome->first &&
+        !st_standstill_find(standstill, trace, outcome, error))
         return false;
     judge_standstill(outcome);
     if (standstill->waits && (standstill->kind || standstill->is_hang))

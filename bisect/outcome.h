@@ -26,7 +26,7 @@ typedef struct {
     st_symptom ignored; /* the first library call that failed, in a recording with the probe */
     char *gap;          /* why the recording stopped */
     bool exited;
-    bool has_left;                       /* it exited, and with no exception */
+    bool has_left;                       /* it exited by itself, and with no exception */
     bool has_raised;                     /* its failure is its own */
     bool has_lost_a_peer, has_timed_out; /* its failure is another rank's doing */
     st_pace pace;                        /* in its last two steps */

@@ -1,5 +1,6 @@
 #include "bisect/stopped.h"
 
+#include "base/crashes.h"
 #include "base/text.h"
 #include "base/value.h"
 #include "bisect/blame.h"
@@ -17,7 +18,7 @@ enum {
 const st_entry *st_find_stop(const st_replay *replay)
 {
     const st_entry *stop = st_find_flagged_event(&replay->log, STEPTRACE_FAULTED);
-    if (stop || !(replay->timed_out || st_is_crash(replay->signal)))
+    if (stop || !(replay->timed_out || st_signal_is_crash(replay->signal)))
         return stop;
     stop = st_find_unfinished(&replay->log);
     return stop ? stop : st_find_entry(&replay->log, -1, STEPTRACE_LINE);
@@ -91,7 +92,7 @@ st_finding st_describe_stop(const st_replay *replay, const st_entry *stop, const
         break;
     }
     const st_entry *crash =
-        is_fault && st_is_crash(replay->signal) ? st_find_entry(log, -1, STEPTRACE_LINE) : NULL;
+        is_fault && st_signal_is_crash(replay->signal) ? st_find_entry(log, -1, STEPTRACE_LINE) : NULL;
     if (crash && (crash->line != stop->line || crash->file != stop->file) &&
         !(stop->flags & STEPTRACE_FAULTED))
         ST_ADD(finding.details, st_format("the crash is at %s:%d   %s", st_log_text(log, crash->file),

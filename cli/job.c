@@ -17,6 +17,9 @@ enum {
     NOT_FOUND = 127
 };
 
+/* A job that goes on for longer has taken the signal for something else. */
+static const int64_t longest_grace = 600LL * ST_SECOND;
+
 static int check_path(const char *path)
 {
     struct stat status;
@@ -44,8 +47,9 @@ int st_job_check(const char *program, st_error *error)
     return status;
 }
 
-int st_job_run(char **command, void (*prepare)(const void *), const void *argument)
+int st_job_run(char **command, void (*prepare)(const void *), const void *argument, int64_t *interrupted)
 {
+    *interrupted = 0;
     const int signals[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     sigset_t watched;
     sigset_t before;
@@ -71,10 +75,13 @@ int st_job_run(char **command, void (*prepare)(const void *), const void *argume
     int status = 0;
     while (waitpid(child, &status, WNOHANG) == 0) {
         siginfo_t received;
+        int number = sigwaitinfo(&watched, &received);
+        *interrupted = st_wall_time() - *interrupted > longest_grace ? 0 : *interrupted;
+        if (!*interrupted && (number == SIGINT || number == SIGTERM))
+            *interrupted = st_wall_time();
         /* What the terminal sends, the job gets too. */
-        if (sigwaitinfo(&watched, &received) > 0 && received.si_signo != SIGCHLD &&
-            received.si_code != SI_KERNEL)
-            kill(child, received.si_signo);
+        if (number > 0 && number != SIGCHLD && received.si_code != SI_KERNEL)
+            kill(child, number);
     }
     return status; /* signals stay held, so that the trace gets finished */
 }

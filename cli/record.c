@@ -156,12 +156,13 @@ static int run(const st_arguments *arguments, st_error *error)
     int recorder = st_recorder_start(&self.store, &options, lock, error);
     if (recorder < 0)
         st_say("%s. The job runs without snapshots.", error->text);
-    status = st_job_run(arguments->command, prepare_job, &self);
+    int64_t interrupted;
+    status = st_job_run(arguments->command, prepare_job, &self, &interrupted);
     signal(SIGPIPE, SIG_IGN); /* nothing from here on may change the exit status */
     signal(SIGXFSZ, SIG_IGN);
     if (recorder >= 0)
         st_recorder_finish(recorder);
-    bool ended = st_trace_end(&self.store, status, error);
+    bool ended = st_trace_end(&self.store, status, interrupted, error);
     close(lock);
     if (ended)
         summarise(&self);

@@ -76,6 +76,7 @@ enum steptrace_entry_flag {
     STEPTRACE_UNOBSERVED = 64, /* the event's buffers are unknown, or the kernels inside it */
     STEPTRACE_FAULTED = 128,   /* its failure ruined the device's context */
     STEPTRACE_ARRIVAL = 256,   /* the event is the result of a collective that an earlier one began */
+    STEPTRACE_BATCHED = 512,   /* the call starts together with its neighbours, as in an NCCL group */
 };
 
 enum steptrace_role {
@@ -236,6 +237,7 @@ struct steptrace_collective {
     int64_t count;         /* of elements, as every member must give it; -1 where theirs may differ */
     const char *dtype;     /* or NULL */
     const char *reduction; /* such as "sum", or NULL */
+    uint32_t flags;        /* STEPTRACE_BATCHED, or STEPTRACE_UNOBSERVED if it is captured into a graph */
 };
 
 /* Declares that this rank is number `own` of the `size` in a group, and returns the group's handle or -1.

@@ -1,5 +1,6 @@
 #include "replay/ending.h"
 
+#include "base/crashes.h"
 #include "replay/replay.h"
 #include "store/cursor.h"
 
@@ -19,9 +20,12 @@ static bool is_interrupt(const st_log *log, const st_entry *failure)
 
 bool st_is_communication_error(const st_log *log, const st_entry *failure)
 {
+    const char *message = st_log_text(log, failure->error);
     return fnmatch("@(Dist@(Backend|Network|Store|)Error:*|*@(gloo/transport/|ProcessGroupGloo|NCCL error|"
                    "NCCL communicator was aborted|monitoredBarrier|Application timeout caused)*)",
-                   st_log_text(log, failure->error), FNM_EXTMATCH) == 0;
+                   message, FNM_EXTMATCH) == 0 &&
+           fnmatch("*@(out of memory|unhandled cuda error|invalid argument|invalid usage)*", message,
+                   FNM_EXTMATCH) != 0;
 }
 
 bool st_is_own_failure(const st_log *log, const st_entry *failure)
@@ -36,13 +40,18 @@ static bool was_killed(const st_trace *trace, const st_log *records)
     if (failure || trace->ranks.count > 1)
         return !st_is_own_failure(records, failure);
     int64_t signal = st_ending_signal(trace);
-    return signal && !st_is_crash(signal);
+    return signal && !st_signal_is_crash(signal);
 }
 
 int64_t st_ending_signal(const st_trace *trace)
 {
     int64_t status = st_trace_figure(&trace->end, "status", 0);
     return status > 128 && status < 128 + NSIG ? status - 128 : st_trace_figure(&trace->end, "signal", 0);
+}
+
+int64_t st_interrupted_at(const st_trace *trace)
+{
+    return st_trace_figure(&trace->end, "interrupted", INT64_MAX);
 }
 
 void st_pace_add(st_pace *pace, const st_entry *entry)

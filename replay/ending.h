@@ -8,6 +8,9 @@
 /* The signal that ended the command, also as a wrapping shell reports it, or 0. */
 int64_t st_ending_signal(const st_trace *trace);
 
+/* When the command was asked to end from outside, or INT64_MAX. What its ranks did then is no cause. */
+int64_t st_interrupted_at(const st_trace *trace);
+
 /* A timeout or a lost connection, which another rank caused. */
 bool st_is_communication_error(const st_log *log, const st_entry *failure);
 

@@ -4,7 +4,8 @@
 enum {
     SLOWDOWN_LIMIT = 20,
     START_UP_SECONDS = 1800,
-    BUSY_PATIENCES = 4
+    BUSY_PATIENCES = 4,
+    TRAIL_SLOWDOWN = 10
 };
 
 double st_patience_seconds(const st_plan *plan)
@@ -19,7 +20,7 @@ bool st_patience_is_spent(st_patience *patience, int64_t latest_beat)
         return false;
     patience->first_beat = patience->first_beat ? patience->first_beat : latest_beat;
     patience->stalled = (double)(st_steady_time() - latest_beat) / ST_SECOND > plan->patience;
-    return patience->stalled ||
-           (double)(st_steady_time() - patience->first_beat) / ST_SECOND >
-               SLOWDOWN_LIMIT * (plan->seconds - plan->seconds_before) + BUSY_PATIENCES * plan->patience;
+    double limit = SLOWDOWN_LIMIT * (plan->seconds - plan->seconds_before) + BUSY_PATIENCES * plan->patience;
+    return patience->stalled || (double)(st_steady_time() - patience->first_beat) / ST_SECOND >
+                                    limit * (plan->is_trailed ? TRAIL_SLOWDOWN : 1);
 }

@@ -10,10 +10,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     DEADLOCK_SECONDS = 3,
-    DEADLOCK_PAUSES = 4
+    DEADLOCK_PAUSES = 4,
+    MOST_RANKS_ANYWHERE = 64 /* more need a core each, or a launcher */
 };
 
 static const struct {
@@ -185,7 +187,7 @@ static void assemble(st_log *points, const st_log *records, const st_log *snapsh
             st_log_copy_entry(points, &snapshots[next++], due);
         bool skipped =
             entry->kind == STEPTRACE_SNAPSHOT || entry->kind == STEPTRACE_ORIGIN || (start > 0 && next == 0);
-        if (!skipped && (is_point || entry->kind == STEPTRACE_FAILURE))
+        if (!skipped && (is_point || entry->kind == STEPTRACE_FAILURE || entry->kind == STEPTRACE_EXIT))
             st_log_copy_entry(points, records, entry);
     }
     st_need(!points->exhausted);
@@ -247,6 +249,11 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
                        request->last, trace->store.shown, trace->store.shown);
     if (!st_trace_has_all_ranks(trace, error))
         return false;
+    size_t count = trace->ranks.count;
+    if (!request->options.launcher && count > MOST_RANKS_ANYWHERE &&
+        (long)count > sysconf(_SC_NPROCESSORS_ONLN))
+        return st_fail(error, "%zu ranks are too many for this machine. Next: add --launcher", count);
+    plan->is_trailed = request->trail;
     plan->start = choose_start(trace, request);
     for (size_t i = 0; i < trace->ranks.count; i++)
         if (!plan_rank(plan, trace, &trace->ranks.items[i], request, error))

@@ -18,7 +18,8 @@ typedef struct {
     double seconds;        /* and to the end of the last step */
     double patience;       /* see st_hang_patience */
     bool is_recorded;      /* some rank got as far as the last step */
-    bool is_unfinished;    /* the last step did not end */
+    bool is_trailed;
+    bool is_unfinished; /* the last step did not end */
 } st_plan;
 
 /* Free the plan even if this fails. */

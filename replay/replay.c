@@ -46,11 +46,6 @@ bool st_within_spread(double distance, double spread)
     return distance <= spread_margin * spread + rounding_floor;
 }
 
-bool st_is_crash(int64_t signal)
-{
-    return signal == SIGSEGV || signal == SIGABRT || signal == SIGBUS || signal == SIGILL || signal == SIGFPE;
-}
-
 static bool run(replayer *self, st_trial *trial, st_trial_kind kind, st_error *error)
 {
     self->result->trials++;

@@ -62,7 +62,4 @@ const char *st_fidelity_name(st_fidelity fidelity);
 /* Whether a distance is about as small as that between two replays. */
 bool st_within_spread(double distance, double spread);
 
-/* Whether a signal comes from the job's own fault, rather than from outside. */
-bool st_is_crash(int64_t signal);
-
 #endif

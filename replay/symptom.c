@@ -1,5 +1,6 @@
 #include "replay/symptom.h"
 
+#include "base/crashes.h"
 #include "replay/ending.h"
 #include "store/cursor.h"
 
@@ -43,7 +44,7 @@ static bool ends_alike(const st_trace *trace, const st_trial *trial, const st_ra
 {
     int ending = own->wait_status;
     if (trace->ranks.count > 1)
-        return WIFSIGNALED(ending) ? st_is_crash(WTERMSIG(ending)) : WEXITSTATUS(ending) != 0;
+        return WIFSIGNALED(ending) ? st_signal_is_crash(WTERMSIG(ending)) : WEXITSTATUS(ending) != 0;
     return !trial->timed_out &&
            (WIFSIGNALED(ending) ? WTERMSIG(ending) == st_ending_signal(trace)
                                 : WEXITSTATUS(ending) == st_trace_figure(&trace->end, "status", -1));
@@ -59,7 +60,7 @@ static st_reproduction check_rank(const st_trace *trace, const st_request *reque
     bool is_unfinished = !st_find_entry(recorded, request->last, STEPTRACE_UPDATE);
     /* A kill from outside is not the step's failure. */
     bool ended = !failure && is_unfinished &&
-                 (st_trace_figure(&trace->end, "status", 0) || st_is_crash(st_ending_signal(trace)));
+                 (st_trace_figure(&trace->end, "status", 0) || st_signal_is_crash(st_ending_signal(trace)));
     bool hung = is_unfinished && plan->patience > 0;
     /* A blocking launch reports a fault earlier than the recording did, and at another line. */
     if (st_is_own_failure(recorded, failure))

@@ -162,7 +162,7 @@ static void note_files(st_log *end, const st_rank *rank)
     }
 }
 
-bool st_trace_end(const st_store *store, int wait_status, st_error *error)
+bool st_trace_end(const st_store *store, int wait_status, int64_t interrupted, st_error *error)
 {
     st_log end = {0};
     st_ranks ranks = {0};
@@ -171,6 +171,8 @@ bool st_trace_end(const st_store *store, int wait_status, st_error *error)
         st_log_add_number(&end, STEPTRACE_SETTING, "signal", WTERMSIG(wait_status));
     else
         st_log_add_number(&end, STEPTRACE_SETTING, "status", WEXITSTATUS(wait_status));
+    if (interrupted)
+        st_log_add_number(&end, STEPTRACE_SETTING, "interrupted", interrupted);
     bool ended = st_node_list_ranks(store, &(st_node){0}, &ranks, error);
     for (size_t i = 0; i < ranks.count; i++)
         note_files(&end, &ranks.items[i]);

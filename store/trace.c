@@ -187,7 +187,9 @@ static void merge_nodes(st_trace *trace)
     }
     if (!end || trace->superseded)
         return;
-    copy_log(&trace->stall, stall);
+    /* A job may get over a stall without logging anything more. */
+    if (trace->running || st_trace_figure(end, "status", 1) != 0)
+        copy_log(&trace->stall, stall);
     if (!trace->running)
         copy_log(&trace->end, end);
     for (size_t i = 0; i < trace->ranks.count && !trace->running; i++) {

@@ -43,8 +43,8 @@ bool st_trace_create(st_store *store, const char *path, const st_log *run, int *
 bool st_trace_join(st_store *store, const char *path, const st_identity *identity, st_log *run, int *lock,
                    st_error *error);
 
-/* `wait_status` is as waitpid gives it. */
-bool st_trace_end(const st_store *store, int wait_status, st_error *error);
+/* `wait_status` is as waitpid gives it. `interrupted` is when the command was asked to end, or 0. */
+bool st_trace_end(const st_store *store, int wait_status, int64_t interrupted, st_error *error);
 
 /* Close it even if these fail. An attempt of -1 is the usual one. */
 bool st_trace_open(st_trace *trace, const char *path, st_error *error);

@@ -226,6 +226,7 @@ def test_missing_rank_is_labelled_and_not_replayed(tmp_path, lost):
     assert refused.returncode == 2
     assert "missing rank 1 of 3" in refused.stderr
     assert "replaying" not in refused.stderr
+    assert "lacks rank 1" in report("bisect", tmp_path, status=125)["reason"]
 
 
 def test_node_without_an_end_is_labelled(tmp_path):

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import ROOT, record, report, slow
+from support import ROOT, job, record, report, slow
 
 FAULTS = {
     "skip": "rank {0} called all_reduce of 64 float32, but ranks",
@@ -20,8 +20,8 @@ FAULTS = {
 
 
 def simulate(trace, ranks, fault, culprit):
-    job = [sys.executable, ROOT / "bench/simulated_ranks.py", ranks, fault, culprit]
-    record(trace, job, status=int(fault != "none"))
+    command = [sys.executable, ROOT / "bench/simulated_ranks.py", ranks, fault, culprit]
+    record(trace, command, status=int(fault != "none"))
     return report("show", trace, status=0)
 
 
@@ -52,3 +52,42 @@ def test_ranks_that_agree_are_clean(tmp_path):
     shown = simulate(tmp_path / "run", 16, "none", 0)
     assert (shown["status"], shown["steps"], shown["waits"]) == ("finished", 10, [])
     assert report("bisect", tmp_path / "run", status=0)["verdict"] == "clean"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "kind", "step", "rank"),
+    [
+        ("join_then_stuck", "stuck", 24, 2),
+        ("join_then_size", "collective_mismatch", 23, 2),
+        ("rotating_root", "stuck", 7, 2),
+        ("posted_ahead", "stuck", 7, 2),
+        ("wrapped_error", "dead_rank", 7, 2),
+        ("skip_that_fits", "collective_mismatch", 4, 2),
+        ("all_send_first", "collective_mismatch", 7, None),
+    ],
+)
+def test_legal_patterns_do_not_hide_the_cause(tmp_path, pattern, kind, step, rank):
+    record(tmp_path / "run", job("patterns.py", pattern, 1), status=1)
+    finding = report("bisect", tmp_path / "run", status=1)["findings"][0]
+    assert (finding["kind"], finding["step"], finding["rank"]) == (kind, step, rank)
+
+
+@pytest.mark.parametrize("pattern", ["join_then_raise", "own_nccl_error"])
+def test_own_exception_is_the_symptom(tmp_path, pattern):
+    record(tmp_path / "run", job("patterns.py", pattern, 1), status=1)
+    symptom = report("show", tmp_path / "run", status=0)["symptom"]
+    assert (symptom["kind"], symptom["rank"]) == ("exception", 2)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "status"), [("stalled_batch", 1), ("preempted", 143), ("evaluating", 143)]
+)
+def test_no_rank_is_accused(tmp_path, pattern, status):
+    record(tmp_path / "run", job("patterns.py", pattern, status), status=status)
+    assert all(each["rank"] is None for each in report("bisect", tmp_path / "run", status=125)["findings"])
+
+
+@pytest.mark.parametrize("pattern", ["roomy_receive", "graphed", "no_optimizer"])
+def test_legal_patterns_are_clean(tmp_path, pattern):
+    record(tmp_path / "run", job("patterns.py", pattern, 0))
+    assert report("bisect", tmp_path / "run", status=0)["reason"].startswith("8 steps finished")

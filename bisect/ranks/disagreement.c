@@ -14,6 +14,11 @@ static uint64_t pair_key(uint64_t a, uint64_t b)
     return st_hash(&a, sizeof a, b);
 }
 
+static uint64_t meeting_key(uint64_t a, uint64_t b)
+{
+    return a < b ? pair_key(a, b) : pair_key(b, a);
+}
+
 static const st_entry *call_at(const scan *self, size_t member, int32_t sequence)
 {
     return st_traffic_call(self->traffic, self->channel, self->channel->members.items[member].rank, sequence);
@@ -40,7 +45,7 @@ static void learn_sites(scan *self)
             st_need(st_map_set(&self->lines, pair_key(st_call_site(calls, call), i), 0));
             if (first && call->step < self->channel->parted)
                 st_need(st_map_set(&self->routine,
-                                   pair_key(st_call_site(calls, first), st_call_site(calls, call)), 0));
+                                   meeting_key(st_call_site(calls, first), st_call_site(calls, call)), 0));
         }
     }
 }
@@ -55,9 +60,18 @@ static bool is_shifted(const scan *self, const st_entry *a, size_t a_member, con
     uint64_t others = st_call_site(&self->traffic->calls, b);
     if (a->step != b->step)
         return true;
-    return own != others && st_map_get(&self->routine, pair_key(own, others)) == ST_NONE &&
+    return own != others && st_map_get(&self->routine, meeting_key(own, others)) == ST_NONE &&
            (st_map_get(&self->lines, pair_key(own, b_member)) != ST_NONE ||
             st_map_get(&self->lines, pair_key(others, a_member)) != ST_NONE);
+}
+
+/* gloo lets a receive have room to spare. */
+static bool was_delivered(const st_channel *channel, int32_t sequence)
+{
+    bool delivered = channel->is_between_peers;
+    for (size_t i = 0; delivered && i < channel->members.count; i++)
+        delivered = channel->members.items[i].completed > sequence;
+    return delivered;
 }
 
 /* Sets `present` to the number of members that made the call. */
@@ -74,7 +88,8 @@ static st_disagreement_kind compare_at(const scan *self, int32_t sequence, size_
         if (call && !first) {
             first = call;
             first_member = i;
-        } else if (call && st_call_signature(calls, call) != st_call_signature(calls, first)) {
+        } else if (call && st_call_signature(calls, call) != st_call_signature(calls, first) &&
+                   !was_delivered(self->channel, sequence)) {
             kind = ST_UNEQUAL;
         } else if (call && kind == ST_AGREED && is_shifted(self, first, first_member, call, i)) {
             kind = ST_SHIFTED;
@@ -99,18 +114,49 @@ static void add_parties(st_disagreement *found, const scan *self, int32_t sequen
     }
 }
 
+static int32_t first_of_last_calls(const scan *self)
+{
+    int32_t sequence = 0;
+    for (size_t i = 0; i < self->channel->members.count; i++)
+        sequence = self->channel->members.items[i].total.issued > sequence
+                       ? self->channel->members.items[i].total.issued
+                       : sequence;
+    size_t present = 0;
+    while (sequence > 0 && present < 2)
+        compare_at(self, --sequence, &present);
+    while (sequence > 0 && (compare_at(self, sequence - 1, &present), present > 1))
+        sequence--;
+    return sequence;
+}
+
+/* The first from `sequence` on at which calls of at least this kind meet, among those that were read; or -1.
+ */
+static int32_t seek(const scan *self, int32_t sequence, bool unequal_only)
+{
+    for (size_t present = 2; present > 1; sequence++) {
+        st_disagreement_kind kind = compare_at(self, sequence, &present);
+        if (kind == ST_UNEQUAL || (kind && !unequal_only))
+            return sequence;
+    }
+    return -1;
+}
+
+/* A shift is certain if unequal calls follow it soon. One after which many steps went well may be legal, as
+ * under DDP's join(), so unequal calls at the end take its place. */
 static void find_in_channel(st_disagreement *found, const st_traffic *traffic, const st_channel *channel)
 {
     scan self = {.traffic = traffic, .channel = channel};
     learn_sites(&self);
-    size_t present = 2;
-    int32_t sequence = issued_before(channel, channel->parted);
-    while (present > 1 && (found->kind = compare_at(&self, sequence, &present)) == ST_AGREED)
-        sequence++;
-    if (found->kind)
-        add_parties(found, &self, sequence);
-    while (found->kind && present > 1 && !found->is_certain)
-        found->is_certain = compare_at(&self, sequence++, &present) == ST_UNEQUAL;
+    int32_t first = seek(&self, issued_before(channel, channel->parted), false);
+    int32_t unequal = first < 0 ? -1 : seek(&self, first, true);
+    int32_t late = unequal < 0 ? seek(&self, first_of_last_calls(&self), true) : -1;
+    found->is_certain = unequal >= 0 || late >= 0;
+    found->shifted_since = late >= 0 && first >= 0 ? channel->parted : -1;
+    first = late >= 0 ? late : first;
+    if (first >= 0) {
+        found->kind = compare_at(&self, first, &(size_t){0});
+        add_parties(found, &self, first);
+    }
     st_map_free(&self.lines);
     st_map_free(&self.routine);
 }
@@ -124,15 +170,21 @@ static int64_t time_of(const st_disagreement *found)
     return time;
 }
 
-void st_disagreement_find(st_disagreement *found, const st_traffic *traffic)
+static bool comes_first(const st_disagreement *a, const st_disagreement *b)
+{
+    if (a->is_certain != b->is_certain)
+        return a->is_certain;
+    return a->step != b->step ? a->step < b->step : time_of(a) < time_of(b);
+}
+
+void st_disagreement_find(st_disagreement *found, const st_traffic *traffic, bool is_well)
 {
     *found = (st_disagreement){0};
     for (size_t i = 0; i < traffic->channels.count; i++) {
         st_disagreement next = {0};
-        if (!traffic->channels.items[i].is_even)
+        if (!traffic->channels.items[i].is_even && !(is_well && traffic->channels.items[i].has_graphs))
             find_in_channel(&next, traffic, &traffic->channels.items[i]);
-        bool is_earlier = next.kind && (!found->kind || next.step < found->step ||
-                                        (next.step == found->step && time_of(&next) < time_of(found)));
+        bool is_earlier = next.kind && (!found->kind || comes_first(&next, found));
         free(is_earlier ? found->parties.items : next.parties.items);
         *found = is_earlier ? next : *found;
     }

@@ -21,14 +21,15 @@ typedef enum {
 typedef struct {
     st_disagreement_kind kind;
     int64_t step;
-    bool is_certain; /* unequal calls met, here or later */
+    bool is_certain;       /* unequal calls met, here or later */
+    int64_t shifted_since; /* the step of a shift long before unequal calls, or at most 0 */
     ST_ARRAY(st_party) parties;
     const st_party *culprit, *witness; /* two on different sides */
     const char *reason; /* for taking the first to be the cause; NULL if nothing decides that */
 } st_disagreement;
 
 /* The earliest of any channel. Members that merely have not got that far do not disagree. */
-void st_disagreement_find(st_disagreement *found, const st_traffic *traffic);
+void st_disagreement_find(st_disagreement *found, const st_traffic *traffic, bool is_well);
 
 /* Sets all that follows `parties`. */
 void st_disagreement_judge(st_disagreement *found, const st_traffic *traffic);

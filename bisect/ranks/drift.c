@@ -79,6 +79,33 @@ static void compare_point(replicas *own, const st_map *index, const st_log *log,
     }
 }
 
+static st_map last_calls(const st_log *log)
+{
+    st_map last = {0};
+    ST_EACH_ENTRY (call, log) {
+        const char *channel = st_log_text(log, call->module);
+        if (call->kind == STEPTRACE_ISSUED && !strchr(channel, '|'))
+            st_need(st_map_set(&last, st_hash(channel, strlen(channel), 0), (size_t)call->ordinal));
+    }
+    return last;
+}
+
+/* Under DDP's join(), a rank sits updates out, and its later steps are not the others'. */
+static bool are_in_step(const st_log *a, const st_log *b)
+{
+    st_map lasts[] = {last_calls(a), last_calls(b)};
+    bool agree = true;
+    ST_EACH_ENTRY (call, a) {
+        const char *channel = st_log_text(a, call->module);
+        uint64_t key = call->kind == STEPTRACE_ISSUED ? st_hash(channel, strlen(channel), 0) : 0;
+        agree &=
+            st_map_get(&lasts[1], key) == ST_NONE || st_map_get(&lasts[0], key) == st_map_get(&lasts[1], key);
+    }
+    st_map_free(&lasts[0]);
+    st_map_free(&lasts[1]);
+    return agree;
+}
+
 static bool compare_with(st_trace *trace, size_t rank, size_t twin, replicas *own, st_error *error)
 {
     st_map index = {0};
@@ -89,7 +116,8 @@ static bool compare_with(st_trace *trace, size_t rank, size_t twin, replicas *ow
     st_cursor theirs;
     st_cursor_open(&mine, trace, &trace->ranks.items[rank], 0);
     st_cursor_open(&theirs, trace, &trace->ranks.items[twin], 0);
-    while (st_cursor_next(&mine, error) && st_cursor_next(&theirs, error)) {
+    while (st_cursor_next(&mine, error) && st_cursor_next(&theirs, error) &&
+           are_in_step(&mine.log, &theirs.log)) {
         compare_point(own, &index, &mine.log, &theirs.log, STEPTRACE_SNAPSHOT);
         compare_point(own, &index, &mine.log, &theirs.log, STEPTRACE_UPDATE);
     }

@@ -1,6 +1,12 @@
 #include "bisect/ranks/standstill.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
+
+/* Where ptrace is forbidden, a native stack may be little more than its top. */
+enum {
+    FEWEST_TELLING_FRAMES = 8
+};
 
 /* Ranks that are ended together do not end at quite the same moment. */
 static const int64_t together = ST_SECOND / 2;
@@ -25,18 +31,21 @@ static bool has_hung(const scene *self)
         return true;
     st_pace pace = {0};
     int64_t until = self->trace->end.entries.count ? self->trace->end.entries.items[0].time : INT64_MAX;
+    until = st_interrupted_at(self->trace) < until ? st_interrupted_at(self->trace) : until;
     bool has_stacks = true;
+    bool was_watched = true; /* the watchdog knows of work that is not logged, such as an evaluation */
     for (const st_rank_outcome *rank = self->ranks; rank < self->ranks + self->count; rank++) {
         pace.last = rank->pace.last > pace.last ? rank->pace.last : pace.last;
         pace.pause = rank->pace.pause > pace.pause ? rank->pace.pause : pace.pause;
         until = !rank->has_left && stopped_at(rank) && stopped_at(rank) < until ? stopped_at(rank) : until;
+        was_watched &= rank->has_left || rank->stacks.ended_at;
         has_stacks &= rank->has_left || rank->stacks.taken_at;
         if (rank->has_timed_out)
             return true;
     }
     if (until == INT64_MAX) /* it runs, or steptrace was killed with it */
         return has_stacks && (!self->trace->running || st_wall_time() - pace.last > long_while_running);
-    return has_stacks || st_is_long_silence(pace, until);
+    return has_stacks || (!was_watched && st_is_long_silence(pace, until));
 }
 
 /* The calls that all members made, and those that any finished. */
@@ -55,6 +64,16 @@ static progress progress_of(const st_channel *channel)
     return made;
 }
 
+/* A send or a receive may stay open while its rank goes on with other work. */
+static bool is_posted_ahead(const st_rank_outcome *rank, const st_entry *call)
+{
+    const st_strings *frames = &rank->stacks.native;
+    for (size_t i = 0; i < frames->count; i++)
+        if (fnmatch("*@(gloo|c10d|nccl|libcuda|Future::wait)*", frames->items[i], FNM_EXTMATCH) == 0)
+            return call->step + 1 < rank->steps;
+    return frames->count > FEWEST_TELLING_FRAMES || call->step < rank->steps;
+}
+
 /* A call that a member has not made comes before one that only has not finished. */
 static void offer_wait(scene *self, const st_channel *channel, const st_member *member, progress made)
 {
@@ -68,6 +87,7 @@ static void offer_wait(scene *self, const st_channel *channel, const st_member *
     const st_entry *call = st_traffic_call(&self->result->traffic, channel, member->rank, sequence);
     st_wait *wait = &self->result->waits[member->rank];
     if (call && !rank->has_left && !rank->stacks.in_loader &&
+        !(channel->is_between_peers && is_posted_ahead(rank, call)) &&
         (!wait->call || (is_ahead != wait->is_unmatched ? is_ahead : call < wait->call)))
         *wait = (st_wait){call, channel, is_ahead};
 }
@@ -104,6 +124,7 @@ bool st_is_awaited(const st_standstill *standstill, size_t rank, const st_member
         st_traffic_call(&standstill->traffic, wait->channel, member->rank, wait->call->ordinal);
     return member->total.issued <= wait->call->ordinal ||
            (theirs->call && theirs->channel != wait->channel && queued && theirs->call < queued &&
+            !(theirs->call->flags & queued->flags & STEPTRACE_BATCHED) &&
             member->completed <= wait->call->ordinal);
 }
 
@@ -139,7 +160,8 @@ static size_t find_dead(const scene *self)
             (!first || rank->stacks.ended_at < first->stacks.ended_at))
             first = rank;
     const st_log *stall = &self->trace->stall;
-    if (!first || (stall->entries.count && first->stacks.ended_at > stall->entries.items[0].time))
+    if (!first || first->stacks.ended_at > st_interrupted_at(self->trace) - together ||
+        (stall->entries.count && first->stacks.ended_at > stall->entries.items[0].time))
         return ST_NONE;
     size_t position = (size_t)(first - self->ranks);
     bool is_missed = false;
@@ -218,19 +240,38 @@ static void follow_waits(scene *self, const size_t *awaited)
     free(reached_from);
 }
 
+/* Calls that fit by chance are the cause only if a rank now waits in their channel, for one that has gone on.
+ */
+static bool is_explained_by(const scene *self, const st_disagreement *shift)
+{
+    const st_traffic *traffic = &self->result->traffic;
+    const st_disagreement *found = &self->result->disagreement;
+    for (size_t i = 0; shift->kind && i < found->parties.count; i++)
+        if (found->parties.items[i].call && st_traffic_channel_of(traffic, found->parties.items[i].call) ==
+                                                st_traffic_channel_of(traffic, shift->culprit->call))
+            return true;
+    return false;
+}
+
 static void look_at_waits(scene *self)
 {
     st_standstill *result = self->result;
+    st_disagreement shift = result->disagreement;
+    result->disagreement = (st_disagreement){0};
     size_t dead = find_dead(self);
+    size_t *awaited = find_awaited(self);
     if (dead != ST_NONE) {
         result->kind = ST_DEAD_RANK;
         result->cause = dead;
-        return;
+    } else {
+        follow_waits(self, awaited);
     }
-    size_t *awaited = find_awaited(self);
-    follow_waits(self, awaited);
     free(awaited);
-    if (result->kind == ST_MISMATCH)
+    bool is_explained = is_explained_by(self, &shift);
+    free(is_explained ? result->disagreement.parties.items : shift.parties.items);
+    if (is_explained)
+        result->disagreement = shift;
+    else if (result->kind == ST_MISMATCH)
         st_disagreement_judge(&result->disagreement, &result->traffic);
 }
 
@@ -248,23 +289,15 @@ bool st_standstill_find(st_standstill *standstill, st_trace *trace, const st_out
     standstill->waits = st_allocate(self.count, sizeof *standstill->waits);
     if (!st_traffic_finish(&standstill->traffic, trace, !went_well, error))
         return false;
-    st_disagreement_find(&standstill->disagreement, &standstill->traffic);
     standstill->is_hang = !went_well && has_hung(&self);
-    /* Calls that fit by chance prove nothing in a job that is well. */
     bool is_well = went_well || (outcome->status == ST_RUNNING && !standstill->is_hang);
-    bool is_doubtful = !standstill->disagreement.is_certain && !standstill->is_hang;
+    st_disagreement_find(&standstill->disagreement, &standstill->traffic, is_well);
     if (!is_well)
         find_waits(&self);
-    if (standstill->disagreement.kind && !is_doubtful) {
+    if (standstill->disagreement.is_certain)
         standstill->kind = ST_MISMATCH;
-    } else if (!is_well && !has_raised && !has_gap) {
-        st_disagreement shift = standstill->disagreement;
-        standstill->disagreement = (st_disagreement){0};
+    else if (!is_well && !has_raised && !has_gap)
         look_at_waits(&self);
-        bool explains = shift.kind && standstill->kind == ST_MISMATCH;
-        free(explains ? standstill->disagreement.parties.items : shift.parties.items);
-        standstill->disagreement = explains ? shift : standstill->disagreement;
-    }
     if (standstill->kind == ST_MISMATCH)
         standstill->cause = standstill->disagreement.culprit->rank;
     return true;

@@ -199,4 +199,8 @@ void st_describe_sides(const st_standstill *standstill, const st_outcome *outcom
         free(place);
     }
     st_map_free(&told);
+    if (found->shifted_since > 0)
+        ST_ADD(*lines,
+               st_format("these ranks' calls have been out of step since step %" PRId64 ", which may be why",
+                         found->shifted_since));
 }

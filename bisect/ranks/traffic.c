@@ -115,7 +115,11 @@ void st_traffic_add(st_traffic *traffic, int64_t number, const st_log *log, cons
         add_group(traffic, number, log, entry);
         return;
     }
-    st_member *member = find_member(traffic, find_channel(traffic, st_log_text(log, entry->module)));
+    if (entry->time > traffic->until)
+        return;
+    st_channel *channel = find_channel(traffic, st_log_text(log, entry->module));
+    st_member *member = find_member(traffic, channel);
+    channel->has_graphs |= (entry->flags & STEPTRACE_UNOBSERVED) != 0;
     if (entry->kind == STEPTRACE_ISSUED)
         add_call(traffic, member, log, entry);
     else if (!(entry->flags & STEPTRACE_FAILED) && entry->ordinal >= member->completed &&
@@ -241,7 +245,7 @@ static bool read_calls(st_traffic *traffic, st_trace *trace, size_t rank, int64_
     st_cursor_open(&cursor, trace, &trace->ranks.items[rank], first > 0 ? first : 0);
     while (st_cursor_next(&cursor, error)) {
         ST_EACH_ENTRY (call, &cursor.log) {
-            size_t at = call->kind == STEPTRACE_ISSUED
+            size_t at = call->kind == STEPTRACE_ISSUED && call->time <= traffic->until
                             ? channel_position(traffic, st_log_text(&cursor.log, call->module))
                             : ST_NONE;
             if (at == ST_NONE || !is_wanted(&traffic->channels.items[at], call, traffic->steps.items[rank]))

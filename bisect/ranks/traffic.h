@@ -28,6 +28,7 @@ typedef struct {
     int64_t parted;  /* the step from which the members' tallies may differ */
     int64_t horizon; /* the steps that the first member finished */
     bool is_loose;   /* its calls cannot be matched, since the receiver takes from any */
+    bool has_graphs; /* which make calls that are not logged */
     bool is_even;    /* all members made the same calls */
     bool is_settled; /* and all of those finished */
 } st_channel;
@@ -43,6 +44,7 @@ typedef struct {
 } st_span;
 
 typedef struct {
+    int64_t until; /* later entries are left out */
     ST_ARRAY(st_group) groups;
     ST_ARRAY(st_channel) channels;
     st_map group_index, channel_index;

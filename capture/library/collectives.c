@@ -152,7 +152,8 @@ int64_t steptrace_issue(const struct steptrace_site *site, const struct steptrac
     describe(detail, sizeof detail, collective);
     struct steptrace_site described = *site;
     described.detail = detail;
-    steptrace_commit(begin(described, STEPTRACE_ISSUED, channel_of(ticket), (int32_t)ticket, event), 0, NULL);
+    steptrace_commit(begin(described, STEPTRACE_ISSUED, channel_of(ticket), (int32_t)ticket, event),
+                     collective->flags & (STEPTRACE_BATCHED | STEPTRACE_UNOBSERVED), NULL);
     errno = saved_errno;
     return ticket;
 }

@@ -1,5 +1,6 @@
 #include "capture/library/queue.h"
 
+#include "base/crashes.h"
 #include "base/files.h"
 #include "capture/library/background.h"
 #include "capture/library/flights.h"
@@ -66,24 +67,12 @@ static void linger(int number, siginfo_t *cause, void *context)
         raise(number);
 }
 
-/* Only where the signal would end the process at once, which it then still does. */
-static void linger_in_crashes(void)
-{
-    static const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
-    struct sigaction action = {.sa_sigaction = linger,
-                               .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND | SA_NODEFER};
-    for (size_t i = 0; i < ST_COUNT(signals); i++) {
-        struct sigaction before;
-        if (sigaction(signals[i], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
-            sigaction(signals[i], &action, NULL);
-    }
-}
-
 static bool start_watching(void)
 {
     bool started = st_run_in_background(watch);
     if (started)
-        linger_in_crashes();
+        st_catch_crashes(&(struct sigaction){
+            .sa_sigaction = linger, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND | SA_NODEFER});
     return started;
 }
 

@@ -1,5 +1,6 @@
 #include "capture/library/session.h"
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/steps.h"
 #include "capture/library/collectives.h"
@@ -160,22 +161,13 @@ static void leave_in_child(void)
     st_link_close(&session->link);
 }
 
-static int64_t own_rank(void)
-{
-    int64_t rank = st_environment_count("RANK", -1);
-    const char *others[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
-    for (size_t i = 0; rank < 0 && i < ST_COUNT(others); i++)
-        rank = st_environment_count(others[i], -1);
-    return rank < 0 ? 0 : rank;
-}
-
 static void start_recording(const char *const *argv, const char *directory)
 {
     session->mode = STEPTRACE_RECORD;
     session->cadence.every = st_environment_count(ST_ENV_SNAPSHOT_EVERY, 0);
     session->record_budget = (uint64_t)st_environment_count(ST_ENV_RECORD_BYTES, INT64_MAX);
     session->has_ring = st_environment_count(ST_ENV_RING, 0);
-    int64_t rank = own_rank();
+    int64_t rank = st_own_task().index < 0 ? 0 : st_own_task().index;
     if (!st_spool_claim(&session->spool, getenv(ST_ENV_TRACE), rank)) {
         stop_for_errno("write to the trace");
         return;

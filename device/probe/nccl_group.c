@@ -86,6 +86,7 @@ static int64_t issue(const st_nccl_call *call, st_member member)
         .peer = call->peer,
         .count = (int64_t)call->count,
         .dtype = dtype_of(call->type),
+        .flags = group.depth > 0 ? STEPTRACE_BATCHED : 0,
     };
     if (call->reduction >= 0)
         collective.reduction =

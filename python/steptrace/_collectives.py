@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import functools
+import inspect
 import itertools
 import os
 import sys
@@ -52,16 +53,17 @@ def _spell(ranks: Sequence[int]) -> str:
     return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
 
 
-def _declare(group: Any, device: torch.device) -> _Group:
+def _declare(group: Any, device: torch.device, worlds: int) -> _Group:
     """A group's backends do not order their calls with each other's, so each counts as a group."""
     try:
         ranks, backend = dist.get_process_group_ranks(group), group._get_backend(device).name()
     except (KeyError, ValueError, RuntimeError):  # torch.distributed did not make it, so it has no name
         return _Group(-1, "")
     name = group.group_name + (f"@{min(ranks)}" if min(ranks) else "")
+    name += f"~{worlds}" if worlds > 1 else ""
     name += "" if device.type == "cpu" else f":{device.type}"
     handle = _native.group(_native.encode(name), group.rank(), len(ranks), _spell(ranks).encode())
-    return _Group(handle, backend)
+    return _Group(handle, "nccl" if backend.startswith("nccl") else backend)
 
 
 class Traffic:
@@ -69,10 +71,16 @@ class Traffic:
         self._rank = rank
         self._groups: dict[tuple[str, int, str], _Group] = {}
         self._completions = Completions()
+        self._worlds = 0
+
+    def begin_world(self, given: dict[str, Any]) -> None:
+        """Groups are then numbered from 0 again."""
+        self._worlds += 1
+        self._groups.clear()
+        _attach_as(self._rank, given)
 
     def finish(self) -> None:
-        if self._rank.thread is not None:
-            self._completions.finish()
+        self._completions.finish()
 
     def after_fork(self) -> None:
         _kept.append(self._completions)  # a child must not destroy the parent's work
@@ -88,29 +96,33 @@ class Traffic:
     @guarded
     def issue(self, form: Form, parameters: Sequence[str], args: Sequence[Any]) -> _Issued | None:
         call = Call(form, parameters, args)
-        if call.sample is None or not self._rank.attach():
+        if call.sample is None or call.sample.is_meta or not self._rank.attach():
             return None
         device = call.sample.device
-        if device.type == "meta" or (device.type == "cuda" and torch.cuda.is_current_stream_capturing()):
-            return None
+        is_captured = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
         key = call.group.group_name, call.group.size(), device.type
-        group = self._groups.get(key) or self._groups.setdefault(key, _declare(call.group, device))
+        group = self._groups.get(key) or self._groups.setdefault(
+            key, _declare(call.group, device, self._worlds)
+        )
         tag = 0 if group.backend == "nccl" else call.tag  # which ignores tags
         peer = (form.direction, call.peer, tag) if form.direction else ()
-        self._completions.poll((group, peer))
+        if not is_captured:  # a query would break the capture
+            self._completions.poll((group, peer))
         dtype = call.dtype()
         described = _native.CollectiveStruct(
             ctypes.sizeof(_native.CollectiveStruct),
             *(form.direction, group.handle, call.peer, tag, call.count()),
             None if dtype is None else _memory.dtype_name(dtype),
             call.reduction(),
+            _native.UNOBSERVED * is_captured | _native.BATCHED * (own.coalesced is not None),
         )
         ticket = _native.issue(self._site(form.name), described, own.event and own.event.handle)
         if ticket >= 0 and own.event is not None:
             own.tickets.append(ticket)
         # gloo's reduce-scatter fills its output inside wait(), and never says that it has completed.
-        written = call.received() if group.backend == "gloo" and form.name != "reduce_scatter" else []
-        return _Issued(ticket, group, peer, written) if ticket >= 0 else None
+        if ticket < 0 or is_captured or (group.backend, form.name) == ("gloo", "reduce_scatter"):
+            return None
+        return _Issued(ticket, group, peer, call.received() if group.backend == "gloo" else [])
 
     @guarded
     def follow(self, issued: _Issued, result: Any) -> None:
@@ -121,7 +133,7 @@ class Traffic:
         if own.coalesced is not None:
             own.coalesced.append(issued)
         elif test := test_for(issued.group.backend, work, bool(issued.peer)):
-            self._completions.add((issued.group, issued.peer), issued.ticket, test)
+            self._completions.add((issued.group, issued.peer), issued.ticket, test, issued.group.backend)
 
     def kernel(self, operator: Any, form: Form) -> Callable[..., Any]:
         parameters = [each.name for each in operator._schema.arguments]
@@ -162,17 +174,31 @@ def _follow_coalescing(traffic: Traffic) -> None:
         setattr(dist.ProcessGroup, wrapper.__name__, wrapper)
 
 
-def _attach_with_the_world(rank: Any) -> None:
+@guarded
+def _attach_as(rank: Any, given: dict[str, Any]) -> None:
+    """A process that multiprocessing started is told its rank by an argument alone."""
+    told = {"RANK": given.get("rank", -1), "WORLD_SIZE": given.get("world_size", -1)}
+    lent = {name: str(number) for name, number in told.items() if name not in os.environ and number >= 0}
+    os.environ.update(lent)
+    try:
+        rank.attach()
+    finally:
+        for name in lent:
+            del os.environ[name]
+
+
+def _attach_with_the_world(traffic: Traffic) -> None:
     """A rank that hangs or dies before its first collective is then in the trace too."""
-    original = dist.distributed_c10d._update_default_pg
+    original = dist.init_process_group
+    parameters = list(inspect.signature(original).parameters)
 
     @functools.wraps(original)
-    def update(group: Any) -> None:
-        original(group)
-        if group is not None:
-            guarded(rank.attach)()
+    def init_process_group(*args: Any, **kwargs: Any) -> None:
+        traffic.begin_world(dict(zip(parameters, args, strict=False)) | kwargs)
+        original(*args, **kwargs)
 
-    dist.distributed_c10d._update_default_pg = update  # type: ignore[assignment]
+    for home in (dist, dist.distributed_c10d, dist.device_mesh):
+        setattr(home, init_process_group.__name__, init_process_group)
 
 
 def install(rank: Any) -> None:
@@ -187,6 +213,6 @@ def install(rank: Any) -> None:
             kernel = traffic.kernel(packet.default, form)
             library.impl(name, kernel, "BackendSelect", with_keyset=True)
     _follow_coalescing(traffic)
-    _attach_with_the_world(rank)
+    _attach_with_the_world(traffic)
     atexit.register(traffic.finish)
     os.register_at_fork(after_in_child=traffic.after_fork)

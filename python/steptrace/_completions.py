@@ -17,7 +17,7 @@ from ._guard import guarded
 
 Test = Callable[[], bool]  # whether it has finished. It raises if the collective failed
 _POLL_SECONDS = 0.25
-_MOST_OPEN = 4096  # in a channel
+_MOST_OPEN = {"gloo": 64, "nccl": 4096}  # in a channel; gloo's hold their tensors
 _RELAXED_CAPTURE = 2
 
 
@@ -63,9 +63,9 @@ class Completions:
         self._stopping = threading.Event()
         self._running = threading.Lock()
 
-    def add(self, channel: Hashable, ticket: int, test: Test) -> None:
+    def add(self, channel: Hashable, ticket: int, test: Test, backend: str) -> None:
         with self._lock:
-            self._open.setdefault(channel, deque(maxlen=_MOST_OPEN)).append((ticket, test))
+            self._open.setdefault(channel, deque(maxlen=_MOST_OPEN[backend])).append((ticket, test))
         if not self._stopping.is_set() and self._running.acquire(blocking=False):
             _thread.start_new_thread(self._watch, ())
 

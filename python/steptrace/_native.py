@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import Any
 
 OFF, RECORD, REPLAY = range(3)
-FAILED, EXHAUSTED, UNWRITTEN, HOST_READ, UNOBSERVED, ARRIVAL = 1, 2, 4, 8, 64, 256
+FAILED, EXHAUSTED, UNWRITTEN, HOST_READ, UNOBSERVED, ARRIVAL, BATCHED = 1, 2, 4, 8, 64, 256, 512
 STORE, LONG_LIVED, GENERATOR, BATCH, ON_DEVICE, IN_PLACE, COPIED = 1, 2, 4, 32, 64, 128, 1024
 REPLICATED = 2048
 WANT_POINTS, WANT_SNAPSHOT, WANT_EVENTS, WANT_HOST_EVENTS, WANT_EXIT, JUMPED = 1, 2, 4, 8, 16, 32
@@ -78,6 +78,7 @@ class CollectiveStruct(ctypes.Structure):
         *((name, c_int32) for name in ("group", "peer")),
         *((name, c_int64) for name in ("tag", "count")),
         *((name, c_char_p) for name in ("dtype", "reduction")),
+        ("flags", c_uint32),
     )
 
 

@@ -24,7 +24,7 @@ class _Steered:
         if _native.is_next(Kind.TOP, self._name):
             self._last = next(self._stale, self._last)
             return self._last
-        if _native.is_next(Kind.TOP, None) or _native.is_next(Kind.FAILURE, None):
+        if any(_native.is_next(kind, None) for kind in (Kind.TOP, Kind.FAILURE, Kind.EXIT)):
             raise StopIteration
         return next(self._stale)
 

@@ -147,7 +147,7 @@ TEST(verify_names_a_damaged_or_missing_file)
     assert_int_equal(mkdir("trace/attempt-0", 0700), 0);
     assert_int_equal(mkdir("trace/attempt-0/rank-0", 0700), 0);
     assert_true(write_sample(&store, SNAPSHOT, 1));
-    assert_true(st_trace_end(&store, 0, &error));
+    assert_true(st_trace_end(&store, 0, 0, &error));
     close(lock);
     assert_verified(3, NULL);
 
