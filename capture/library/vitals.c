@@ -1,6 +1,6 @@
 #include "capture/library/vitals.h"
 
-#include "base/steps.h"
+#include "base/environment.h"
 #include "capture/library/spool.h"
 
 #include <dlfcn.h>
@@ -17,15 +17,6 @@ static int32_t this_thread(void)
 {
     static _Thread_local int32_t id;
     return id ? id : (id = gettid());
-}
-
-static int64_t count_ranks(void)
-{
-    const char *names[] = {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
-    int64_t count = 0;
-    for (size_t i = 0; count == 0 && i < ST_COUNT(names); i++)
-        count = st_environment_count(names[i], 0);
-    return count;
 }
 
 static void find_python(st_python_roots *roots)
@@ -78,7 +69,7 @@ void st_vitals_open(st_link *link, const char *directory)
                             : MAP_FAILED;
     if (shared != MAP_FAILED) {
         shared->trainer = this_thread();
-        shared->ranks = count_ranks();
+        shared->ranks = st_own_task().count;
         find_python(&shared->python);
         snprintf(shared->directory, sizeof shared->directory, "%s", directory ? directory : "");
         vitals = shared;
