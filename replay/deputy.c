@@ -194,9 +194,8 @@ static bool run_trial(deputy *self, st_error *error)
     bool started = prepare(self, error) && st_crew_start(crew, &self->supervision, error);
     bool ended = st_supervision_wait(&self->supervision, crew->processes.items, crew->processes.count,
                                      started ? no_limit : 0, is_recalled, self);
-    if (self->supervision.interruption)
-        return st_fail(error, "the launcher or the scheduler ended the replay. Next: see what it printed");
-    return started && send_progress(self, (st_progress){.is_last = true, .timed_out = !ended}, error) &&
+    return started && !self->supervision.interruption &&
+           send_progress(self, (st_progress){.is_last = true, .timed_out = !ended}, error) &&
            send_results(self, error);
 }
 
@@ -214,7 +213,7 @@ static void serve(deputy *self)
     if (st_peek(&self->channel) == ST_SEARCH ? st_gather_serve(&self->channel, &error)
                                              : run_trial(self, &error))
         await_dismissal(self);
-    else
+    else if (!self->supervision.interruption)
         st_send(&self->channel, ST_TROUBLE, error.text, strlen(error.text), &(st_error){0});
 }
 

@@ -343,6 +343,22 @@ def test_nodes_share_no_disk(cluster, tmp_path):
     assert [list(directory.iterdir()) for directory in scratch] == [[], []]
 
 
+def test_nodes_need_no_trace(cluster, tmp_path):
+    assert_statuses(record_on(cluster, tmp_path), 0, 0)
+    trace, empty = merged(tmp_path), tmp_path / "empty"
+    empty.mkdir()
+    words = launcher(*(cluster.on(node, (empty, trace)) for node in range(2)))
+    replay = report("replay", trace, "--step", 6, "--launcher", words, status=0)
+    assert (replay["fidelity"], replay["started_at"], replay["replays"]) == ("exact", 5, 1)
+
+
+def test_experiments_run_through_the_launcher(tmp_path):
+    record(tmp_path, [TWIN, "overrun"], status=1)
+    verdict = report("bisect", tmp_path, "--launcher", "env", status=1)
+    assert verdict["findings"][0]["kind"] == "unseen_write"
+    assert verdict["findings"] == report("bisect", tmp_path, status=1)["findings"]
+
+
 def test_ranks_reach_each_other_and_nothing_else(cluster, tmp_path):
     serve = "import socket, sys; s = socket.create_server(('', 6006)); print(flush=True); sys.stdin.read()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -403,13 +419,18 @@ def test_launcher_says_how_many_nodes_there_are(tmp_path):
 
 
 def test_trouble_with_the_launcher_is_explained(tmp_path):
+    env = environment(TMPDIR=str(tmp_path))  # a node that is killed leaves its scratch directory
     assert_statuses(record_tasks([tmp_path] * 2), 0, 0)
 
     def error(*options):
-        return report("replay", tmp_path, "--step", 3, "--launcher", *options, status=2)["error"]
+        return report("replay", tmp_path, "--step", 3, "--launcher", *options, status=2, env=env)["error"]
 
     assert "status 127 when 0 of 2 nodes had joined" in error("no-such-launcher")
     assert "cannot run no-such-program" in error("env", "--nodes", 1, "--", "no-such-program")
+    # The shell expands $$ before it becomes the node, so the ranks signal that process and no other.
+    node = """sh -c 'NODE=$$ exec "$@"' sh""", "--nodes", 1, "--", "sh", "-c"
+    assert "lost the connection" in error(*node, "kill -KILL $NODE")
+    assert "lost the connection" in error(*node, "kill -TERM $NODE; sleep 60")
 
 
 # PyTorch
