@@ -9,6 +9,7 @@ bool st_device_is_present(void) { return false; }
 bool st_device_is_capturing(void *stream) { return false; }
 bool st_device_find_allocation(uintptr_t address, uintptr_t *start, size_t *size) { return false; }
 void st_device_fill(void *device, int byte, size_t size, void *stream) {}
+void st_device_wait(void *stream) {}
 bool st_device_synchronise(void) { return false; }
 bool st_device_read(void *host, const void *device, size_t size) { return false; }
 bool st_device_write(void *device, const void *host, size_t size) { return false; }
@@ -17,7 +18,8 @@ void st_device_unpin(void *memory) {}
 void st_device_await_copies(void *stream) {}
 void *st_device_copy_stream(void) { return NULL; }
 uint64_t st_device_context_id(void) { return 0; }
-bool st_batch_takes(const st_tensor *tensor) { return false; }
+int st_batch_device(void) { return -1; }
+bool st_batch_takes(int device, const st_tensor *tensor) { return false; }
 st_batch *st_batch_launch(const st_batch_item *items, size_t count, void *stream) { return NULL; }
 bool st_batch_wait(const st_batch *batch) { return false; }
 const char *st_batch_fault(const st_batch *batch) { return NULL; }
