@@ -3,6 +3,7 @@
 #include "bisect/blame.h"
 #include "bisect/one_run.h"
 #include "bisect/stopped.h"
+#include "replay/ending.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -108,7 +109,10 @@ bool st_diagnose_failure(st_search *self, bool *explained, st_error *error)
     if (!st_search_show(self, symptom->step, 1, error))
         return false;
     const st_replay *replay = &self->window.replay;
-    bool is_back = replay->symptom == ST_REPRODUCED || (is_hang && replay->timed_out);
+    bool is_back = replay->timed_out && !st_find_flagged_event(&replay->log, STEPTRACE_FAULTED) &&
+                           !st_find_entry(&replay->log, -1, STEPTRACE_FAILURE)
+                       ? is_hang
+                       : replay->symptom == ST_REPRODUCED;
     if (!is_back || replay->fidelity == ST_DIVERGED) {
         const char *kind = is_hang ? "stuck"
                            : strcmp(symptom->kind, "crash") == 0 || strcmp(symptom->kind, "fault") == 0

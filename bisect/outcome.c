@@ -248,6 +248,9 @@ static void judge(st_outcome *outcome, const st_trace *trace)
         const char *name = sigabbrev_np((int)signal);
         set_symptom(outcome, st_signal_is_crash(signal) ? "crash" : "killed", rank->steps, &rank->last_seen,
                     st_format("the job was ended by SIG%s", name ? name : "NAL"));
+    } else if (status && st_interrupted_at(trace) < INT64_MAX) {
+        outcome->status = ST_KILLED;
+        set_symptom(outcome, "killed", rank->steps, &rank->last_seen, st_format("the job was asked to end"));
     } else if (status) {
         outcome->status = ST_FAILED;
         set_symptom(outcome, "exit", rank->steps, NULL,
@@ -255,7 +258,8 @@ static void judge(st_outcome *outcome, const st_trace *trace)
     } else if (!trace->running && !trace->end.entries.count && !rank->exited) {
         outcome->status = ST_KILLED;
         set_symptom(outcome, "killed", rank->steps, &rank->last_seen,
-                    st_format("the job and steptrace were killed"));
+                    st_format(trace->superseded ? "the rank ended, and the job was restarted"
+                                                : "the job and steptrace were killed"));
     } else {
         judge_numbers(outcome, rank);
     }

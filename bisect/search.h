@@ -26,6 +26,9 @@ void st_window_expire(st_window *window);
 /* From now on the window shows this rank, and findings are of it. */
 void st_window_focus(st_window *window, int64_t rank, st_verdict *verdict);
 
+/* The words that open this trace again. The caller frees them. */
+char *st_trace_arguments(const st_trace *trace);
+
 /* Suggests replaying a step. */
 void st_suggest_replay(st_verdict *verdict, const st_trace *trace, int64_t step);
 

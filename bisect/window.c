@@ -38,9 +38,17 @@ void st_window_focus(st_window *window, int64_t rank, st_verdict *verdict)
     st_replay_focus(&window->replay, rank);
 }
 
+char *st_trace_arguments(const st_trace *trace)
+{
+    char attempt[32];
+    snprintf(attempt, sizeof attempt, "%" PRId64, trace->attempt);
+    return st_quote(
+        (const char *[]){trace->store.shown, trace->superseded ? "--attempt" : NULL, attempt, NULL});
+}
+
 void st_suggest_replay(st_verdict *verdict, const st_trace *trace, int64_t step)
 {
-    char *path = st_quote((const char *[]){trace->store.shown, NULL});
+    char *path = st_trace_arguments(trace);
     free(verdict->next);
     verdict->next = st_format("steptrace replay %s --step %" PRId64 " --verbose", path, step);
     free(path);

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "base/value.h"
+#include "bisect/search.h"
 #include "replay/surroundings.h"
 #include "report/report.h"
 
@@ -50,7 +51,7 @@ static void print_outcome(const st_trace *trace, const st_outcome *outcome)
 {
     st_strings words = st_recorded_command(&trace->run);
     char *command = st_quote((const char *const *)words.items);
-    char *path = st_quote((const char *[]){trace->store.shown, NULL});
+    char *path = st_trace_arguments(trace);
     st_line(stdout, "Command:   %s", command);
     printf("Status:    %s\nRanks:     %zu\nSteps:     %" PRId64 " finished\n",
            st_status_name(outcome->status), outcome->ranks.count, outcome->steps);

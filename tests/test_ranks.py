@@ -60,10 +60,21 @@ def test_hang_that_gloo_times_out(tmp_path):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_stuck_rank_of_a_job_that_is_ended_from_outside(tmp_path, ending):
     trace = tmp_path / "run"
-    command = [STEPTRACE, "record", "-o", trace, "--", *launched(2, "ranks.py", "stuck")]
+    command = [
+        STEPTRACE,
+        "record",
+        "-o",
+        trace,
+        "--snapshot-every",
+        1,
+        "--",
+        *launched(2, "ranks.py", "stuck"),
+    ]
     with subprocess.Popen(list(map(str, command)), env=environment(), stderr=subprocess.DEVNULL) as job:
-        while job.poll() is None and len(list(trace.glob("*/*/stacks*.h5"))) < 2:
-            time.sleep(0.2)
+        for awaited in (f"snapshot-*{STEP}.h5", "stacks.h5"):
+            while job.poll() is None and len(list(trace.glob(f"*/*/{awaited}"))) < 2:
+                time.sleep(0.2)
+            time.sleep(2)
         job.send_signal(ending)
     assert_first(report("bisect", trace, status=1), "stuck", "stuck")
 

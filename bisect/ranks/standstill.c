@@ -10,8 +10,8 @@ enum {
 
 /* Ranks that are ended together do not end at quite the same moment. */
 static const int64_t together = ST_SECOND / 2;
-/* In a job that still runs and was given no timeout, one rank may be compiling or loading. */
-static const int64_t long_while_running = 60LL * ST_SECOND;
+/* In a job that is starting or still runs, and was given no timeout, a rank may be compiling or loading. */
+static const int64_t long_without_habits = 60LL * ST_SECOND;
 
 typedef struct {
     st_standstill *result;
@@ -25,27 +25,48 @@ static int64_t stopped_at(const st_rank_outcome *rank)
     return rank->failure.kind ? rank->failed_at : rank->stacks.ended_at;
 }
 
+/* What the ranks show together. */
+typedef struct {
+    st_pace pace;
+    int64_t until; /* when the first stopped, or INT64_MAX if the job runs or steptrace was killed with it */
+    bool has_stacks;  /* the watchdog saw each stall. It knows of work that is not logged, such as an
+                         evaluation */
+    bool was_watched; /* to the end */
+    bool has_timed_out, is_starting;
+} silence;
+
+static silence measure_silence(const scene *self)
+{
+    const st_log *end = &self->trace->end;
+    silence all = {.until = st_interrupted_at(self->trace),
+                   .has_stacks = true,
+                   .was_watched = true,
+                   .is_starting = true};
+    all.until = end->entries.count && all.until == INT64_MAX ? end->entries.items[0].time : all.until;
+    for (const st_rank_outcome *rank = self->ranks; rank < self->ranks + self->count; rank++) {
+        all.pace.last = rank->pace.last > all.pace.last ? rank->pace.last : all.pace.last;
+        all.pace.pause = rank->pace.pause > all.pace.pause ? rank->pace.pause : all.pace.pause;
+        all.is_starting &= rank->steps == 0;
+        if (rank->has_left)
+            continue;
+        all.until = stopped_at(rank) && stopped_at(rank) < all.until ? stopped_at(rank) : all.until;
+        all.has_stacks &= rank->stacks.taken_at != 0;
+        all.was_watched &= rank->stacks.ended_at != 0;
+        all.has_timed_out |= rank->has_timed_out;
+    }
+    return all;
+}
+
 static bool has_hung(const scene *self)
 {
-    if (self->trace->stall.entries.count)
+    silence all = measure_silence(self);
+    if (self->trace->stall.entries.count || all.has_timed_out)
         return true;
-    st_pace pace = {0};
-    int64_t until = self->trace->end.entries.count ? self->trace->end.entries.items[0].time : INT64_MAX;
-    until = st_interrupted_at(self->trace) < until ? st_interrupted_at(self->trace) : until;
-    bool has_stacks = true;
-    bool was_watched = true; /* the watchdog knows of work that is not logged, such as an evaluation */
-    for (const st_rank_outcome *rank = self->ranks; rank < self->ranks + self->count; rank++) {
-        pace.last = rank->pace.last > pace.last ? rank->pace.last : pace.last;
-        pace.pause = rank->pace.pause > pace.pause ? rank->pace.pause : pace.pause;
-        until = !rank->has_left && stopped_at(rank) && stopped_at(rank) < until ? stopped_at(rank) : until;
-        was_watched &= rank->has_left || rank->stacks.ended_at;
-        has_stacks &= rank->has_left || rank->stacks.taken_at;
-        if (rank->has_timed_out)
-            return true;
-    }
-    if (until == INT64_MAX) /* it runs, or steptrace was killed with it */
-        return has_stacks && (!self->trace->running || st_wall_time() - pace.last > long_while_running);
-    return has_stacks || (!was_watched && st_is_long_silence(pace, until));
+    int64_t until = all.until == INT64_MAX ? st_wall_time() : all.until;
+    if ((self->trace->running || all.is_starting) && until - all.pace.last < long_without_habits)
+        return false;
+    return all.has_stacks ||
+           (!all.was_watched && all.until < INT64_MAX && st_is_long_silence(all.pace, until));
 }
 
 /* The calls that all members made, and those that any finished. */
