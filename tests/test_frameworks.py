@@ -13,7 +13,7 @@ import h5py
 import pytest
 from support import JOBS, environment, launched, record, report, run, slow
 
-SNAPSHOT, FETCH, CALL, BACKWARD, UPDATE = 17, 19, 20, 21, 22
+SNAPSHOT, TOP, FETCH, CALL, BACKWARD, UPDATE = 17, 18, 19, 20, 21, 22
 WEIGHT, GRADIENT, SCALER, RNG = 1, 4, 7, 8
 REPLICATED = 2048
 STEPS = 12
@@ -105,7 +105,7 @@ class Stored(NamedTuple):
 
 
 def read_values(tables, entry):
-    blobs = {int(blob["digest_low"]): blob for blob in tables["blobs"]}
+    blobs = {int(blob["digest_low"]): blob for blob in tables["blobs"] if not blob["file"]}
     for row in tables["values"][entry["first_value"] :][: entry["value_count"]]:
         name, dtype = (
             tables["strings"][row[key] :].tobytes().partition(b"\0")[0].decode() for key in ("name", "dtype")
@@ -272,3 +272,12 @@ def test_replay_does_not_compile_extensions_again(recorded, tmp_path):
     env = environment()
     env["PATH"] = f"{tmp_path}:{env['PATH']}"
     assert_replays_exactly(recorded("zero2_fp16_offload")[0], env=env)
+
+
+@pytest.mark.exhaustive
+def test_memory_that_a_collective_is_writing_is_not_read(tmp_path):
+    record(tmp_path / "run", launched(2, "parallel_in_flight.py"))
+    calls = [values for row, values in points(tmp_path / "run", 0, CALL) if row["step"] > 0]
+    tops = [values for _, values in points(tmp_path / "run", 0, TOP)]
+    assert ["main.inbox" in values for values in tops] == [False] * 3
+    assert [values["main.inbox"].sample for values in calls] == [1, 2, 3]
