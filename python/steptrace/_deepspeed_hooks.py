@@ -45,6 +45,17 @@ def _after_update(engine: Any) -> None:
     _hooks.rank.end_step_if_complete()
 
 
+def _wrap_constructor(original: Original) -> Original:
+    """Some of its optimizers make their moments by an update with zero gradients, which is no step."""
+
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        if not _hooks.enter():
+            return original(*args, **kwargs)
+        return _hooks.run_inside(Phase.FORWARD, original, args, kwargs)
+
+    return _hooks.after(_add_engine)(construct)
+
+
 def _wrap_backward(original: Original) -> Original:
     """The engine scales the loss on the way in, and reduces the gradients on the way out."""
 
@@ -140,7 +151,7 @@ def _run_kernel(
 
 
 def _hook_engine(engine: type) -> None:
-    _hooks.replace(engine, "__init__", _hooks.after(_add_engine))
+    _hooks.replace(engine, "__init__", _wrap_constructor)
     _hooks.replace(engine, "backward", _wrap_backward)
     _hooks.replace(engine, "_take_model_step", _wrap_update)
     if hasattr(engine, "scale"):
