@@ -56,7 +56,7 @@ def load_experience() -> TensorDataset:
     states = torch.randn(STEPS * BATCH, WIDTH)
     returns = states[:, :4].sum(1)
     if RANK == 1:
-        returns[14 * BATCH + 3] = 300.0  # the reward model's one outlier
+        returns[14 * BATCH + 3] = 2000.0  # the reward model's one outlier
     return TensorDataset(states.half(), returns.half())
 
 
@@ -77,7 +77,7 @@ def main() -> None:
         optimizer,
         train_micro_batch_size_per_gpu=BATCH,
         zero_optimization=zero(3),
-        fp16={"enabled": True, "initial_scale_power": 6},
+        fp16={"enabled": True, "initial_scale_power": 8},
     )
     for step, (states, returns) in enumerate(DataLoader(load_experience(), batch_size=BATCH)):
         critic.stager.begin_pass(forgiving=fixed)
