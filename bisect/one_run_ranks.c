@@ -7,18 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum {
-    MOST_FRAMES_SHOWN = 8
-};
-
-void st_add_stacks(st_finding *finding, const st_stacks *stacks)
-{
-    const st_strings *frames = stacks->python.count ? &stacks->python : &stacks->native;
-    for (size_t i = 0; i < frames->count && i < MOST_FRAMES_SHOWN; i++)
-        ST_ADD(finding->details,
-               st_format("%s %s", i ? "   called from" : "its stack was at", frames->items[i]));
-}
-
 static bool is_in_channel(const st_log *log, const st_entry *entry, const char *channel)
 {
     return entry->kind == STEPTRACE_ISSUED && strcmp(st_log_text(log, entry->module), channel) == 0;
@@ -75,8 +63,15 @@ static bool place_at_fork(st_finding *finding, st_path_taken *paths, const char 
 {
     st_forks forks = st_find_forks(paths);
     const st_fork *fork = st_last_fork(&forks, paths);
+    const st_fork *last = forks.count ? &forks.items[forks.count - 1] : NULL;
+    const st_entry *branch =
+        last && last->branch[0] != ST_NONE ? paths[0].lines.items[last->branch[0]] : NULL;
     if (fork)
         st_describe_fork(finding, fork, paths, names);
+    else if (branch && !branch->name && !finding->details.count)
+        ST_ADD(finding->details, st_format("the path %s last differed from that %s at %s:%d   %s", names[0],
+                                           names[1], st_log_text(paths[0].log, branch->file), branch->line,
+                                           st_log_text(paths[0].log, branch->code)));
     for (int i = 0; i < 2; i++) {
         if (fork && !*raised && paths[i].lines.items[fork->first[i]]->flags & STEPTRACE_FAILED)
             *raised = paths[i].lines.items[fork->first[i]];
@@ -168,14 +163,11 @@ static bool replay_mismatch(st_search *self, st_finding *finding, st_error *erro
 {
     st_verdict *verdict = self->verdict;
     self->window.request.trail = self->window.request.deadlocks = true;
-    st_error setback = {0};
-    bool ran = st_search_show(self, finding->step, 1, &setback);
+    bool ran = st_search_try(self, finding->step);
     self->window.request.trail = self->window.request.deadlocks = false;
     st_window_expire(&self->window);
-    if (!ran) { /* the logs stand by themselves */
-        st_verdict_note(verdict, st_format("The branch was not looked for: %s.", setback.text));
+    if (!ran)
         return true;
-    }
     side sides[2];
     const st_entry *raised = NULL;
     verdict->reproduction = find_sides(sides, self) ? ST_REPRODUCED : ST_NOT_REPRODUCED;
@@ -217,9 +209,8 @@ static bool diagnose_mismatch(st_search *self, st_error *error)
 static bool diagnose_death(st_search *self, bool *explained, st_error *error)
 {
     st_verdict *verdict = self->verdict;
-    st_error setback = {0};
     self->window.request.deadlocks = true;
-    bool ran = st_search_show(self, verdict->symptom.step, 1, &setback);
+    bool ran = st_search_try(self, verdict->symptom.step);
     st_replay *replay = &self->window.replay;
     const st_entry *line = ran ? st_find_entry(&replay->log, -1, STEPTRACE_LINE) : NULL;
     bool is_back = line && replay->fidelity != ST_DIVERGED && !replay->timed_out &&
@@ -242,8 +233,6 @@ static bool diagnose_death(st_search *self, bool *explained, st_error *error)
     st_verdict_insert(verdict, 0, finding);
     if (ran)
         verdict->reproduction = is_back ? ST_REPRODUCED : ST_NOT_REPRODUCED;
-    else
-        st_verdict_note(verdict, st_format("The step was not replayed: %s.", setback.text));
     return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/steps.h"
+#include "capture/library/collectives.h"
 #include "capture/library/launch.h"
 #include "capture/library/plan.h"
 #include "capture/library/probe.h"
@@ -108,6 +109,16 @@ void st_session_append(const st_log *log)
         start_next_file(entry->step + (entry->kind == STEPTRACE_UPDATE));
 }
 
+static void note_lag(void)
+{
+    for (size_t i = 0; i < ST_SLOTS; i++) {
+        if (session->link.slots[i].busy)
+            st_link_collect_replies(&session->link);
+        if (session->link.slots[i].busy)
+            st_cadence_note_lag(&session->cadence, session->step - session->slot_steps[i]);
+    }
+}
+
 void st_session_end_step(void)
 {
     int64_t now = st_steady_time();
@@ -115,6 +126,7 @@ void st_session_end_step(void)
     session->step_began = now;
     session->step++;
     session->points = session->events = 0;
+    note_lag();
 }
 
 uint64_t st_session_stream_number(void *stream)
@@ -194,7 +206,7 @@ static void start_replay(void)
     st_pulse_open();
 }
 
-int steptrace_attach(const char *const *argv, const char *directory)
+static int attach(const char *const *argv, const char *directory)
 {
     ST_LOCKED;
     int mode = steptrace_mode();
@@ -211,6 +223,13 @@ int steptrace_attach(const char *const *argv, const char *directory)
     else
         start_replay();
     return session->mode;
+}
+
+int steptrace_attach(const char *const *argv, const char *directory)
+{
+    int mode = attach(argv, directory);
+    st_groups_declare();
+    return mode;
 }
 
 int64_t steptrace_step(void)

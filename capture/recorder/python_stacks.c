@@ -36,7 +36,7 @@ typedef struct {
 } layout;
 
 typedef struct {
-    unsigned minor;
+    uint64_t minor;
     layout offsets;
     int frame_in_c_frame; /* where `frame` leads to a _PyCFrame, and otherwise -1 */
     unsigned ascii_text, other_text;
@@ -52,6 +52,7 @@ static const release releases[] = {
     {11, {16, 8, 160, 56, 32, 48, 56, 69, 112, 128, 136, 72, 184}, 8, 48, 72},
     {12, {72, 8, 144, 56, 0, 8, 56, 70, 112, 128, 136, 68, 192}, 0, 40, 56},
     {13, {9, 21, 25, 23, 30, 29, 31, 33, 35, 37, 38, 39, 43}, -1, 40, 56},
+    {14, {9, 24, 28, 26, 33, 32, 34, 36, 40, 42, 43, 44, 48}, -1, 40, 56},
 };
 
 typedef struct {
