@@ -86,6 +86,7 @@ static bool diagnose_exception(st_search *self, bool *explained, st_error *error
     if (place && !found)
         st_verdict_insert(verdict, 0, describe_exception(log, place));
     int64_t trials = verdict->trials;
+    size_t raiser = (size_t)(self->rank - self->trace->ranks.items);
     if (!st_diagnose_numbers(self, (st_lead){{verdict->symptom.step, -1}, NULL, false}, true, explained,
                              error))
         return false;
@@ -95,7 +96,8 @@ static bool diagnose_exception(st_search *self, bool *explained, st_error *error
                                                                    : last_result(log);
     if (root && !st_search_look_behind(self, root, failed ? 0 : verdict->findings.count, explained, error))
         return false;
-    return *explained || failed || !place || st_diagnose_leftover(self, &found, error);
+    return failed || !place ||
+           (st_search_focus(self, raiser, error) && st_diagnose_leftover(self, &found, error));
 }
 
 bool st_diagnose_failure(st_search *self, bool *explained, st_error *error)

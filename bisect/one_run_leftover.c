@@ -157,7 +157,11 @@ static bool explain(st_search *self, const container *suspect, st_error *error)
         self->window.replay.fidelity == ST_DIVERGED ? NULL : find_fork(&forks, paths, suspect);
     if (fork)
         st_describe_fork(&finding, fork, paths, (const char *[]){"in this step", "in the step before"});
-    st_verdict_insert(self->verdict, 0, finding);
+    size_t position = 0; /* after a bad number, which may be why the path was taken */
+    while (position < self->verdict->findings.count &&
+           strcmp(self->verdict->findings.items[position].kind, "exception") != 0)
+        position++;
+    st_verdict_insert(self->verdict, position, finding);
     free(forks.items);
     free(paths[0].lines.items);
     free(paths[1].lines.items);

@@ -126,3 +126,13 @@ def test_leftover_of_another_path(tmp_path, is_about_it):
     leftover = [("control_flow", 7, None, marked_line("leftover.py", "leftover"))]
     assert [where(each) for each in findings[:-1]] == leftover[:is_about_it]
     assert findings[-1]["kind"] == "exception"
+
+
+@pytest.mark.exhaustive
+def test_leftover_is_not_hidden_by_a_bad_number_before_the_exception(tmp_path):
+    record(tmp_path / "run", job("leftover.py", "overflow"), status=1)
+    findings = report("bisect", tmp_path / "run", status=1)["findings"]
+    assert [where(each) for each in findings[:-1]] == [
+        ("control_flow", 7, None, marked_line("leftover.py", "leftover")),
+        ("non_finite", 11, "aten.mul", marked_line("leftover.py", "overflow")),
+    ]

@@ -30,7 +30,10 @@ model = Model()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for step in range(12):
     batch = torch.rand(3 if step == 4 else 2, 4) * (-1 if step == 7 else 1)
-    model(batch).square().mean().backward()
+    loss = model(batch).square().mean()
+    if "overflow" in sys.argv:
+        print((loss.detach().half() * (1e9 if step == 11 else 1)).item())  # overflow
+    loss.backward()
     optimizer.step()
     optimizer.zero_grad()
 model.close()
