@@ -50,6 +50,7 @@
 typedef struct {
     int64_t time; /* steady, of the last line or event; 0 before the hashed steps */
     int64_t step;
+    uint32_t has_begun; /* it has reached a point or a collective, so its imports are behind it */
     uint32_t phase;
     int32_t micro_batch, line;
     char file[1024], code[256];

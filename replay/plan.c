@@ -218,6 +218,8 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
         st_log_copy_entry(&own->points, &own->launch, origin);
         assemble(&own->points, &records, snapshots, count, plan->start);
         int64_t began = own->launch.entries.items[0].time;
+        int64_t launched = trace->run.entries.count ? trace->run.entries.items[0].time : began;
+        plan->start_up = fmax(plan->start_up, (double)(began - launched) / ST_SECOND);
         plan->seconds_before = (double)(records.entries.items[0].time - began) / ST_SECOND;
         plan->seconds = (double)(records.entries.items[records.entries.count - 1].time - began) / ST_SECOND;
     }

@@ -14,7 +14,8 @@ typedef struct {
 typedef struct {
     ST_ARRAY(st_rank_plan) ranks;
     int64_t start;         /* the step of the first snapshot */
-    double seconds_before; /* what the recording took to get there */
+    double start_up;       /* the seconds from the recording's launch to its first record */
+    double seconds_before; /* what the recording took from that record to the snapshot */
     double seconds;        /* and to the end of the last step */
     double patience;       /* see st_hang_patience */
     bool is_recorded;      /* some rank got as far as the last step */

@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,7 @@
 enum {
     SLOWDOWN_LIMIT = 20,
     START_UP_SECONDS = 1800,
+    START_UP_MARGIN = 4,
     BUSY_PATIENCES = 4,
     OUTPUT_LINES = 6
 };
@@ -33,7 +35,7 @@ typedef struct {
     st_supervision supervision;
     st_path scratch;
     int port;
-    int64_t first_beat;
+    int64_t began, first_beat;
     bool stalled;
 } launch;
 
@@ -200,6 +202,14 @@ static st_pulse read_pulse(const launch *self, const st_rank_plan *rank)
     return pulse;
 }
 
+/* Step 0 is followed from the import of torch on, and the imports after that are silent for long. */
+static bool is_warming_up(const launch *self, const st_pulse *pulse)
+{
+    double allowed = fmin(START_UP_MARGIN * self->plan->start_up, START_UP_SECONDS);
+    return !pulse->time ||
+           (!pulse->has_begun && (double)(st_steady_time() - self->began) / ST_SECOND < allowed);
+}
+
 /* A replay of a hang must end too, whether it falls silent or goes round in circles. */
 static bool hangs_again(void *argument)
 {
@@ -207,10 +217,10 @@ static bool hangs_again(void *argument)
     const st_plan *plan = self->plan;
     int64_t latest = 0;
     for (size_t i = 0; plan->patience > 0 && i < plan->ranks.count; i++) {
-        int64_t time = read_pulse(self, &plan->ranks.items[i]).time;
-        if (!time) /* it is still warming up */
+        st_pulse pulse = read_pulse(self, &plan->ranks.items[i]);
+        if (is_warming_up(self, &pulse))
             return false;
-        latest = time > latest ? time : latest;
+        latest = pulse.time > latest ? pulse.time : latest;
     }
     if (!latest)
         return false;
@@ -269,7 +279,8 @@ bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *reques
                   st_error *error)
 {
     *trial = (st_trial){0};
-    launch self = {.plan = plan, .request = request, .kind = kind, .port = free_port()};
+    launch self = {
+        .plan = plan, .request = request, .kind = kind, .port = free_port(), .began = st_steady_time()};
     if (!st_installation_find(&self.installation, error))
         return false;
     st_supervision_begin(&self.supervision);

@@ -136,3 +136,12 @@ def test_leftover_is_not_hidden_by_a_bad_number_before_the_exception(tmp_path):
         ("control_flow", 7, None, marked_line("leftover.py", "leftover")),
         ("non_finite", 11, "aten.mul", marked_line("leftover.py", "overflow")),
     ]
+
+
+@pytest.mark.exhaustive
+def test_slow_start_is_not_taken_for_the_hang_of_step_0(tmp_path):
+    flags = ("--hang-timeout", 2, "--on-hang", "kill")
+    steptrace("record", "-o", tmp_path / "run", *flags, "--", *job("slow_start.py"))
+    verdict = report("bisect", tmp_path / "run", status=1)
+    assert where(verdict["findings"][0]) == ("stuck", 0, None, marked_line("slow_start.py", "stuck"))
+    assert verdict["replay"]["fidelity"] == "exact"

@@ -253,7 +253,7 @@ void steptrace_commit(struct steptrace_entry *entry, uint32_t flags, const char 
     st_log unseen = {0};
     if (entry->mode == STEPTRACE_REPLAY && !entry->log.exhausted) {
         st_watch_after(entry, &unseen);
-        st_pulse_beat();
+        st_pulse_note_commit(st_entry_row(entry)->kind);
     }
     if (enqueue(entry))
         st_queue_drain();

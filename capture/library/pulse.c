@@ -39,6 +39,12 @@ void st_pulse_beat(void)
     }
 }
 
+void st_pulse_note_commit(uint32_t kind)
+{
+    pulse->has_begun |= kind == STEPTRACE_ISSUED || (kind > STEPTRACE_ORIGIN && kind <= STEPTRACE_UPDATE);
+    st_pulse_beat();
+}
+
 static void note_line(const struct steptrace_site *site)
 {
     snprintf(pulse->file, sizeof pulse->file, "%s", site->file ? site->file : "");

@@ -10,6 +10,8 @@ void st_pulse_open(void);
 /* Does nothing before the hashed steps, whose lines are not followed. */
 void st_pulse_beat(void);
 
+void st_pulse_note_commit(uint32_t kind);
+
 /* The line that was reported last. */
 struct steptrace_site st_pulse_site(void);
 
