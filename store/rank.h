@@ -11,8 +11,10 @@
 /* An empty file in the trace's own directory, which recorders touch while their ranks make progress. */
 #define ST_PROGRESS_FILE "progress"
 
-/* An empty file in an attempt's directory, which tells other nodes the step of a rank's first anomaly. */
+/* An empty file in an attempt's directory, which tells other nodes the step of a rank's first anomaly. In a
+ * trace with nodes' directories it is in one beside those. */
 #define ST_ANOMALY_FILE "anomaly-%" PRId64
+#define ST_ANOMALIES_DIRECTORY "anomalies"
 
 typedef struct {
     int64_t sequence, first_step;
@@ -20,7 +22,8 @@ typedef struct {
 } st_segment;
 
 typedef struct {
-    int64_t attempt, number;
+    int64_t attempt, number;       /* as its directory is named */
+    const char *node;              /* the directory of the trace that holds that one, or NULL */
     ST_ARRAY(st_segment) segments; /* both in order */
     ST_ARRAY(int64_t) snapshots;
 } st_rank;
@@ -34,10 +37,10 @@ bool st_numbers_contain(const st_numbers *numbers, int64_t number);
 bool st_rank_list(const st_store *store, st_rank *rank, st_error *error);
 void st_rank_free(st_rank *rank);
 
-/* Names are relative to the trace. */
+/* Names are relative to the trace. An empty `file` gives the rank's directory. */
+void st_rank_file_name(st_path name, const st_rank *rank, const char *file);
 void st_segment_name(st_path name, const st_rank *rank, st_segment segment);
 void st_snapshot_name(st_path name, const st_rank *rank, int64_t step);
-void st_rank_file_name(st_path name, const st_rank *rank, const char *file);
 
 /* False if the segment before the one at `index` is missing. */
 bool st_segment_follows_on(const st_store *store, const st_rank *rank, size_t index, st_error *error);
