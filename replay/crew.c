@@ -14,6 +14,10 @@
 /* LD_PRELOAD cannot hold a path with a space, which the installation's may have. */
 #define ISOLATION_LINK "%s/engine/isolate.so"
 
+enum {
+    START_UP_MARGIN = 4
+};
+
 bool st_crew_begin(st_crew *crew, const char *scratch, st_error *error)
 {
     *crew = (st_crew){.scratch = scratch};
@@ -193,14 +197,22 @@ st_pulse st_read_pulse(const char *scratch, int64_t rank)
     return pulse;
 }
 
+/* Step 0 is followed from the import of torch on, and the imports after that are silent for long. */
+static bool is_warming_up(const st_log *order, const st_pulse *pulse)
+{
+    int64_t allowed = START_UP_MARGIN * st_order_figure(order, "start_up");
+    return !pulse->time || (!pulse->has_begun && st_steady_time() - pulse->time < allowed);
+}
+
 int64_t st_crew_latest_beat(const st_crew *crew)
 {
     int64_t latest = 0;
     for (size_t i = 0; i < crew->orders.count; i++) {
-        int64_t time = st_read_pulse(crew->scratch, st_order_figure(&crew->orders.items[i], "rank")).time;
-        if (!time)
+        const st_log *order = &crew->orders.items[i];
+        st_pulse pulse = st_read_pulse(crew->scratch, st_order_figure(order, "rank"));
+        if (is_warming_up(order, &pulse))
             return 0;
-        latest = time > latest ? time : latest;
+        latest = pulse.time > latest ? pulse.time : latest;
     }
     return latest;
 }

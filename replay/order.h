@@ -13,7 +13,8 @@ typedef struct {
 /* Borrows from the plan and the request. Free its log. */
 st_order st_order_make(const st_plan *plan, size_t index, const st_request *request, st_trial_kind kind);
 
-/* Its "rank", or whether it is "verbose", "allows_network", "has_watches" or "has_pulse". */
+/* Its "rank", its recorded "start_up" time, or whether it is "verbose", "allows_network", "has_watches" or
+ * "has_pulse". */
 int64_t st_order_figure(const st_log *order, const char *name);
 
 /* These two are for the rank, between fork and exec. The second returns only if it fails, having said why. */
