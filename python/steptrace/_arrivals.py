@@ -2,13 +2,14 @@
 
 Waiting for it any earlier could deadlock a job that does not."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
 
 from . import _memory, _native
 from ._entry import Entry
+from ._guard import guarded
 from ._memory import Memory
 from ._native import Kind, Phase, Role
 from ._sites import Site
@@ -37,13 +38,24 @@ class Arrivals:
         for memory in filter(None, map(_memory.of_tensor, exchange.tensors)):
             self.expected.setdefault(memory.storage, []).append((_span(memory), exchange))
 
+    def _expected_in(self, memory: Memory) -> Iterator[Exchange]:
+        if memory.storage in self.expected:
+            used = _span(memory)
+            for span, exchange in self.expected[memory.storage]:
+                if exchange.tensors and span.start < used.stop and used.start < span.stop:
+                    yield exchange
+
+    @guarded
+    def is_delivery(self, target: torch.Tensor, source: object) -> bool:
+        """gloo's reduce-scatter copies its result, from a buffer of its own, as the job waits for it."""
+        if not isinstance(source, torch.Tensor) or _memory.storages.has_number(source.untyped_storage()):
+            return False
+        memory = _memory.of_tensor(target)
+        return memory is not None and any("reduce_scatter" in each.name for each in self._expected_in(memory))
+
     def note_use(self, memory: Memory) -> None:
-        if memory.storage not in self.expected:
-            return
-        used = _span(memory)
-        for span, exchange in self.expected[memory.storage]:
-            if exchange.tensors and span.start < used.stop and used.start < span.stop:
-                self._log(exchange)
+        for exchange in self._expected_in(memory):
+            self._log(exchange)
 
     def note_uses(self, tensors: Iterable[torch.Tensor]) -> None:
         for memory in filter(None, map(_memory.of_tensor, tensors)):

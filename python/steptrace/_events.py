@@ -76,6 +76,12 @@ class Events(TorchDispatchMode):
         if operator.is_view:
             return self._run_view(operator, func, args, kwargs)
         run = partial(func, *args, **kwargs)
+        if (
+            operator.name == "aten.copy_"
+            and self._arrivals.expected
+            and self._arrivals.is_delivery(*args[:2])
+        ):
+            return run()
         if operator.name.startswith("aten."):
             return self._run(operator, operator.bind(args, kwargs), run)
         return self._run_exchange(operator, args, kwargs, run)

@@ -39,6 +39,9 @@ class Storages:
         self.active = False
         self._numbers = itertools.count(1)
 
+    def has_number(self, storage: Any) -> bool:
+        return "_steptrace_number" in vars(storage)
+
     def number(self, storage: Any) -> int:
         """Kept on the storage's Python object, which lives exactly as long as the allocation. Addresses
         are reused, and weak references that outlive large tensors fragment the heap."""
