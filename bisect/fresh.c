@@ -14,6 +14,7 @@ typedef struct {
     const st_entry
         *reader; /* the first to carry it to other memory, or NULL while it is still where it was */
     const st_value *read;
+    bool poisons; /* zeros make the reader's result non-finite too, and a GPU's NaNs all have the same bits */
 } origin;
 
 typedef struct {
@@ -44,6 +45,17 @@ static bool writes(const st_log *log, const st_entry *entry, uint64_t storage)
     return false;
 }
 
+static bool makes_non_finite(const st_log *log, const st_entry *entry)
+{
+    bool makes = false;
+    ST_EACH_VALUE (value, log, entry) {
+        if (value->role != STEPTRACE_WRITE && st_non_finite(&value->summary))
+            return false;
+        makes |= st_non_finite(&value->summary) != 0;
+    }
+    return makes;
+}
+
 /* What has spread already counts most, and least what the event is filling in piece by piece. */
 static origin inherit(const tracer *self, const st_entry *entry, const st_entry *twin, const st_value *write)
 {
@@ -53,14 +65,15 @@ static origin inherit(const tracer *self, const st_entry *entry, const st_entry 
         size_t at = !self->origins.items || value->role == STEPTRACE_WRITE
                         ? ST_NONE
                         : st_map_get(&self->by_storage, value->storage);
-        if (at == ST_NONE || !differs(self, entry, value, twin) ||
-            (write && value->item >= 0 && write->item >= 0 && value->item != write->item))
+        if (at == ST_NONE || (write && value->item >= 0 && write->item >= 0 && value->item != write->item))
             continue;
         origin found = self->origins.items[at];
+        if (!differs(self, entry, value, twin) && !(found.poisons && st_non_finite(&value->summary)))
+            continue;
         bool stays = write && writes(self->log, entry, value->storage);
         int weight = found.reader ? 3 : stays ? 1 : 2;
         if (!found.reader && !(stays && value->storage == write->storage))
-            found = (origin){found.allocation, entry, value};
+            found = (origin){found.allocation, entry, value, makes_non_finite(self->other, twin)};
         if (weight > best_weight || (weight == best_weight && found.reader < best.reader)) {
             best = found;
             best_weight = weight;
@@ -72,10 +85,15 @@ static origin inherit(const tracer *self, const st_entry *entry, const st_entry 
 static void follow_writes(tracer *self, const st_entry *entry, const st_entry *twin)
 {
     ST_EACH_VALUE (write, self->log, entry) {
-        if (write->role != STEPTRACE_WRITE || !write->storage || !differs(self, entry, write, twin))
+        if (write->role != STEPTRACE_WRITE || !write->storage)
+            continue;
+        bool is_same = !differs(self, entry, write, twin);
+        if (is_same && !st_non_finite(&write->summary))
             continue;
         origin found = entry->flags & STEPTRACE_UNWRITTEN ? (origin){.allocation = entry}
                                                           : inherit(self, entry, twin, write);
+        if (is_same && !found.poisons)
+            continue;
         st_need(
             st_map_set(&self->by_storage, write->storage, found.allocation ? self->origins.count : ST_NONE));
         ST_ADD(self->origins, found);

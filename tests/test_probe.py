@@ -226,3 +226,10 @@ def test_kernels_get_their_operator_and_python_line(tmp_path, fault, status, kin
         assert finding["source"]["line"] == marked_line("torch_on_mock.py", fault)
     else:  # the innermost line of the job's own code
         assert "cuLaunchKernel" in finding["source"]["code"]
+
+
+def test_unwritten_memory_is_found_when_every_fill_ends_in_the_same_nan(tmp_path):
+    record(tmp_path / "run", job("canonical_nans.py"), "--deterministic", status=1)
+    finding = report("bisect", tmp_path / "run", status=1)["findings"][0]
+    assert (finding["kind"], finding["step"]) == ("uninitialised_read", 3)
+    assert finding["source"]["line"] == marked_line("canonical_nans.py", "uninitialised")
