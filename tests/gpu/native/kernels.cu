@@ -20,9 +20,10 @@ KERNEL suite_after(uint32_t *word)
     ++*word;
 }
 
-KERNEL suite_store(uint32_t *word)
+/* The load keeps the warp alive until its fault is noticed, which a backtrace needs. */
+KERNEL suite_store(volatile uint32_t *word)
 {
-    *word = 1;
+    *word = *word + 1;
 }
 
 KERNEL suite_assert(const uint32_t *word)

@@ -35,6 +35,15 @@ static void repeat(CUfunction kernel, CUstream stream, CUdeviceptr word, long co
         launch_single(kernel, stream, word);
 }
 
+/* The wait ends while the driver is still writing a dump, which an exit would cut short. */
+static CUresult wait_for(CUstream stream)
+{
+    CUresult result = cuStreamSynchronize(stream);
+    if (result != CUDA_SUCCESS && getenv("CUDA_COREDUMP_FILE"))
+        sleep(3);
+    return result;
+}
+
 int main(int argc, char **argv)
 {
     const char *name = culprit_of(argc == 3 ? argv[1] : "");
@@ -64,7 +73,7 @@ int main(int argc, char **argv)
             if (strcmp(argv[1], "killed") == 0)
                 raise(SIGKILL);
         }
-        CHECK(cuStreamSynchronize(stream));
+        CHECK(wait_for(stream));
         print_figure("microseconds", (seconds() - began) * 1e6 / (double)(count + 4));
         STEPTRACE_MARK(STEPTRACE_STEP_ENDS, stream);
     }
