@@ -30,6 +30,12 @@ function(suite_program name)
   add_dependencies(gpu_suite suite_${name})
 endfunction()
 
+add_library(suite_audit MODULE native/audit.c)
+set_target_properties(suite_audit PROPERTIES PREFIX "")
+target_include_directories(suite_audit SYSTEM PRIVATE ${SUITE_CUPTI_INCLUDE})
+target_link_libraries(suite_audit PRIVATE cuda_headers ${SUITE_CUPTI})
+add_dependencies(gpu_suite suite_audit)
+
 suite_program(bandwidth device)
 suite_program(callback ${SUITE_CUPTI})
 target_include_directories(suite_callback SYSTEM PRIVATE ${SUITE_CUPTI_INCLUDE})

@@ -1,15 +1,17 @@
-"""Runs the named workloads in each of three steps, each between two fences, and profiles the last step.
+"""Runs the named workloads in each of three steps, each between two fences, and audits the last step.
 
 A workload makes its tensors and returns the function that launches."""
 
 import contextlib
+import ctypes
 import os
 import sys
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from common import load_extension, make_profiler, profiled_kernels, say
+from common import load_extension, say
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 STEPS = 3
@@ -101,21 +103,33 @@ def run_fenced(launchers, word):
     torch.cuda.synchronize()
 
 
+@contextlib.contextmanager
+def audited():
+    """Prints the kernels that CUPTI saw, in the order of their launches."""
+    audit = ctypes.CDLL(str(Path(os.environ["SUITE_EXTENSION"]).with_name("suite_audit.so")))
+    if audit.audit_begin(b"audit"):
+        raise RuntimeError("CUPTI refused to record")
+    yield
+    if audit.audit_end():
+        raise RuntimeError("CUPTI kept its records")
+    rows = (line.split() for line in Path("audit").read_text().splitlines())
+    say("kernels", [name for _, name in sorted(rows, key=lambda row: int(row[0]))])
+
+
 def main():
     os.environ["TRITON_CACHE_DIR"] = os.path.abspath("triton")
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath("torchinductor")
     model = torch.nn.Linear(8, 1, device="cuda")
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     launchers = [globals()[name]() for name in sys.argv[1:]]
-    word, profiler = torch.zeros(1, dtype=torch.int32, device="cuda"), make_profiler()
+    word = torch.zeros(1, dtype=torch.int32, device="cuda")
     for step in range(STEPS):
-        with profiler if step == STEPS - 1 else contextlib.nullcontext():
+        with audited() if step == STEPS - 1 else contextlib.nullcontext():
             # This comes first, since CUPTI can drop the launches just after it starts.
             model(random(4, 8, dtype=torch.float32)).square().mean().backward()
             run_fenced(launchers, word)
         optimizer.step()
         optimizer.zero_grad()
-    say("kernels", profiled_kernels(profiler))
     if dist.is_initialized():
         dist.destroy_process_group()
 

@@ -47,7 +47,7 @@ def watch(*workloads: str) -> tuple[dict[str, list[Json]], dict[str, list[object
 
 
 def launches(workload: str) -> str:
-    """torch.profiler lists CUPTI's activity records, from the very step that the probe watched."""
+    """CUPTI's activity records are from the very step that the probe watched."""
     seen, printed = watch(workload)
     names = [name for name in printed["kernels"][0] if not name.startswith("steptrace_digest")]
     spans = between_fences(names)
