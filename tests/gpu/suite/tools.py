@@ -59,7 +59,11 @@ def native(name: str, *arguments: object) -> list[object]:
     spec = importlib.util.find_spec("nvidia")
     homes = (spec and spec.submodule_search_locations) or []
     inherited = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-    words = [f"{setup.prefix}/lib/steptrace", *inherited, *(f"{home}/cu13/lib" for home in homes)]
+    words = [
+        f"{setup.prefix}/lib/steptrace",
+        *inherited,
+        *(f"{home}/{part}/lib" for home in homes for part in ("cu13", "nccl")),
+    ]
     os.environ["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, words)))
     return [setup.programs / name, *arguments]
 
