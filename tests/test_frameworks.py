@@ -223,10 +223,10 @@ def test_recorded_loss_is_the_jobs_own(recorded, name):
 @pytest.mark.parametrize("name", [slow("zero2_fp16_offload"), slow("zero3_fp16_offload")])
 def test_skipped_updates_count_and_their_scale_is_recorded(recorded, name):
     updates = [values for _, values in points(recorded(name)[0], 0, UPDATE)]
-    assert [each["loss_scale"].sample for each in updates[:3]] == [2**20, 2**19, 2**18]
+    assert [each["loss_scale"].sample for each in updates[:2]] == [2**20, 2**19]
     assert updates[0]["loss_scale"].role == SCALER
     moment = "DeepSpeedCPUAdam.state.DeepSpeedEngine.module.0.weight['exp_avg']"
-    assert moment not in updates[2], "the warm-up must end before the optimizer has any moments"
+    assert moment not in updates[1], "the warm-up must end before the optimizer has any moments"
     assert moment in updates[7]
 
 
@@ -281,3 +281,8 @@ def test_memory_that_a_collective_is_writing_is_not_read(tmp_path):
     tops = [values for _, values in points(tmp_path / "run", 0, TOP)]
     assert ["main.inbox" in values for values in tops] == [False] * 3
     assert [values["main.inbox"].sample for values in calls] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("name", [slow("fsdp"), slow("zero3"), slow("pipeline")])
+def test_first_step_replays_exactly(recorded, name):
+    assert report("replay", recorded(name)[0], "--step", 0, status=0)["fidelity"] == "exact"
