@@ -1,4 +1,4 @@
-"""`parallel.py ddp|fsdp FAULT`, under torchrun: two ranks on one GPU, of which rank 1 has a fault in step 6."""
+"""`parallel.py ddp|fsdp FAULT`, under torchrun: two ranks on one GPU. Rank 1 has the fault, in step 6."""
 
 import os
 import sys
