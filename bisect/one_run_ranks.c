@@ -228,6 +228,7 @@ static bool diagnose_death(st_search *self, bool *explained, st_error *error)
                    !st_find_entry(&replay->log, -1, STEPTRACE_FAILURE);
     self->window.request.deadlocks = false;
     if (is_back && st_signal_is_crash(replay->signal)) {
+        st_source_free(&verdict->symptom.source); /* the last line that it logged is not where it died */
         replay->symptom = ST_REPRODUCED;
         return st_diagnose_failure(self, explained, error);
     }
