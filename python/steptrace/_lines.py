@@ -82,5 +82,6 @@ class Lines:
         if event == "line" and id(frame.f_code) in self._traced:
             self._on_watched_line(frame)
         if self._trail and event in ("line", "exception") and _trail.follows(frame.f_code.co_filename):
-            self._trail.log(frame, argument[1] if event == "exception" else None)
+            _, error, passed = argument if event == "exception" else (None, None, None)
+            self._trail.log(frame, error, passed)
         return self._on_event

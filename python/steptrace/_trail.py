@@ -2,9 +2,10 @@
 
 import json
 import re
+import traceback
 from collections import deque
 from functools import cache
-from types import FrameType
+from types import FrameType, TracebackType
 
 from . import _native, _objects, _sites
 from ._entry import Entry
@@ -57,16 +58,16 @@ class Trail:
 
     def __init__(self) -> None:
         self._lines = 0
-        self._raised = 0
 
     @guarded
-    def log(self, frame: FrameType, error: BaseException | None = None) -> None:
-        """An exception is logged in the first frame that it passes."""
+    def log(self, frame: FrameType, error: BaseException | None, passed: TracebackType | None) -> None:
+        """An exception is logged in the first followed frame that it passes."""
         self._lines += 1
-        is_old = error is not None and id(error) == self._raised
+        is_old = passed is not None and any(
+            follows(inner.f_code.co_filename) for inner, _ in traceback.walk_tb(passed.tb_next)
+        )
         if self._lines > _MOST_LINES or is_old or isinstance(error, StopIteration | GeneratorExit):
             return
-        self._raised = self._raised if error is None else id(error)
         code = frame.f_code
         site = _sites.site_at(code.co_filename, frame.f_lineno or 0)
         name = "" if _sites.is_user_file(code.co_filename) else code.co_qualname
