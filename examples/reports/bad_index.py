@@ -1,6 +1,8 @@
 """A two-stage pipeline whose tokenizer was given a padding token that the embedding has no row for."""
 
-import deepspeed
+from typing import Any
+
+import deepspeed  # type: ignore[import-untyped]
 import torch
 from common import WIDTH, WORDS, make_engine, say, start
 from torch import nn
@@ -24,9 +26,8 @@ class Embedding(nn.Module):
         self.words = nn.Embedding(rows, WIDTH)
         self.positions = nn.Parameter(torch.zeros(LENGTH, WIDTH))
 
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        words: torch.Tensor = self.words(tokens)
-        return words + self.positions
+    def forward(self, tokens: torch.Tensor) -> Any:
+        return self.words(tokens) + self.positions
 
 
 class Block(nn.Module):
@@ -34,9 +35,8 @@ class Block(nn.Module):
         super().__init__()
         self.layer = nn.TransformerEncoderLayer(WIDTH, 2, 2 * WIDTH, batch_first=True)
 
-    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        hidden = self.layer(hidden, nn.Transformer.generate_square_subsequent_mask(LENGTH))
-        return hidden
+    def forward(self, hidden: torch.Tensor) -> Any:
+        return self.layer(hidden, nn.Transformer.generate_square_subsequent_mask(LENGTH))
 
 
 def next_token_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import deepspeed
+import deepspeed  # type: ignore[import-untyped]
 import torch
 from torch import nn
 
@@ -66,7 +66,7 @@ def load_kernels() -> ctypes.CDLL:
         library = Path(directory) / "kernels.so"
         source = Path(__file__).with_name("kernels.c")
         subprocess.run(["cc", "-O1", "-shared", "-fPIC", "-o", library, source], check=True)
-        return ctypes.CDLL(library)
+        return ctypes.CDLL(str(library))
 
 
 def address(tensor: torch.Tensor) -> ctypes.c_void_p:

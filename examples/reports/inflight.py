@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import deepspeed
+import deepspeed  # type: ignore[import-untyped]
 import torch
 import torch.distributed as dist
 from common import RANK, WIDTH, make_engine, say, start, zero
