@@ -30,7 +30,8 @@ const st_command st_bisect_command = {
             "       steptrace bisect GOOD BAD [OPTIONS]\n\n"
             "Finds the cause of one run's failure, or where two runs part. It replays the steps in\n"
             "question, with the job's writes going to a scratch directory.\n\n" ST_REPLAY_HELP,
-    .options = "jaLnJNvc",
+    .options = ST_REPLAY_OPTIONS,
+    .takes_command = true,
     .least_traces = 1,
     .most_traces = 2,
     .run = run,

@@ -12,12 +12,28 @@ enum {
 };
 
 typedef struct {
+    const char *name;
+    enum {
+        ST_TAKES_NOTHING, /* sets a bool */
+        ST_TAKES_TEXT,    /* a const char *, which is not blank */
+        ST_TAKES_COUNT,   /* an int64_t from 0 up */
+        ST_TAKES_POSITIVE,
+        ST_TAKES_SIZE,
+        ST_TAKES_SECONDS, /* a double */
+    } takes;
+    void *place;
+    const char *wanted;                 /* what a text is to be, as in "a directory" */
+    bool (*is_valid)(const char *text); /* may be NULL */
+} st_option;
+
+/* What several subcommands take. */
+typedef struct {
     const st_reporter *reporter;
     const char *traces[2];
     size_t trace_count;
     char **command; /* after "--", or NULL */
 
-    int64_t step, from, rank, attempt; /* -1 unless given */
+    int64_t step, from, rank, event, attempt; /* -1 unless given */
     st_replay_options replay;
     bool list;
 
@@ -29,14 +45,14 @@ typedef struct {
 
 typedef struct {
     const char *name, *help;
-    const char *options; /* the letters that cli/arguments.c gives them */
+    const char *options;  /* the names of those in cli/arguments.c, separated by spaces */
+    const st_option *own; /* those that it alone takes, up to one without a name; or NULL */
+    bool takes_command;
     size_t least_traces, most_traces;
+    const char *operands; /* what those are, if not traces */
     /* Returns the exit status, or -1 with `error` set. */
     int (*run)(const st_arguments *arguments, st_error *error);
 } st_command;
-
-extern const st_command st_record_command, st_show_command, st_replay_command, st_bisect_command,
-    st_diff_command, st_verify_command, st_events_command, st_doctor_command, st_node_command;
 
 /* `argv` starts at the subcommand's name. Sets `wants_help` rather than going on, if it was asked for. */
 bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv,
@@ -53,6 +69,8 @@ static inline int st_exit_status(const st_verdict *verdict)
 }
 
 #define ST_ATTEMPT_HELP "  --attempt N      an earlier start of a job that was restarted, counted from 0\n"
+
+#define ST_REPLAY_OPTIONS "json attempt launcher nodes no-jump allow-network verbose"
 
 #define ST_REPLAY_HELP \
     ST_ATTEMPT_HELP \

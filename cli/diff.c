@@ -31,7 +31,7 @@ const st_command st_diff_command = {
     .name = "diff",
     .help = "Usage: steptrace diff GOOD BAD [--json]\n\n"
             "Finds the first step where two traces' inputs, losses or state differ. Runs nothing.\n",
-    .options = "j",
+    .options = "json",
     .least_traces = 2,
     .most_traces = 2,
     .run = run,

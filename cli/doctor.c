@@ -46,6 +46,6 @@ const st_command st_doctor_command = {
     .help = "Usage: steptrace doctor [--json]\n\n"
             "Checks the driver, the GPU and NVIDIA's libraries, and says what can be observed here and what\n"
             "cannot. Exits with 1 if something is there and does not work.\n",
-    .options = "j",
+    .options = "json",
     .run = run,
 };

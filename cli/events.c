@@ -42,7 +42,7 @@ const st_command st_events_command = {
     .name = "events",
     .help = "Usage: steptrace events DIR --step N [--rank R] [--attempt N] [--json]\n\n"
             "Lists the operators and kernels that record --events stored of a step. Runs nothing.\n",
-    .options = "jsra",
+    .options = "json step rank attempt",
     .least_traces = 1,
     .most_traces = 1,
     .run = run,

@@ -4,27 +4,41 @@
 #include <errno.h>
 #include <string.h>
 
-static const st_command *const commands[] = {
-    &st_record_command, &st_show_command,   &st_replay_command, &st_bisect_command, &st_diff_command,
-    &st_verify_command, &st_events_command, &st_doctor_command, &st_node_command,
-};
+/* Those without a summary are not for people to type. */
+#define EACH_COMMAND(X) \
+    X(record, "run a job, unedited, and keep a trace of it") \
+    X(show, "a trace's steps, ranks, status and symptom") \
+    X(replay, "run one step again with every operator and kernel hashed") \
+    X(bisect, "find the cause of a failure, or where two runs part") \
+    X(diff, "compare two traces without running anything") \
+    X(events, "list the operators and kernels that a trace holds of a step") \
+    X(verify, "check a trace's integrity") \
+    X(doctor, "what works on this machine, and what cannot be observed") \
+    X(node, "")
+#define DECLARE(name, summary) extern const st_command st_##name##_command;
+#define ROW(name, summary) {&st_##name##_command, summary},
 
-static const char help[] =
-    "Usage: steptrace COMMAND [OPTIONS]\n\n"
-    "Records a training job, replays one step bit for bit, and finds the first bad kernel.\n\n"
-    "  record  run a job, unedited, and keep a trace of it\n"
-    "  show    a trace's steps, ranks, status and symptom\n"
-    "  replay  run one step again with every operator and kernel hashed\n"
-    "  bisect  find the cause of a failure, or where two runs part\n"
-    "  diff    compare two traces without running anything\n"
-    "  events  list the operators and kernels that a trace holds of a step\n"
-    "  verify  check a trace's integrity\n"
-    "  doctor  what works on this machine, and what cannot be observed\n\n"
-    "Example:\n"
-    "  steptrace record -o run -- python train.py\n"
-    "  steptrace bisect run\n\n"
-    "Apart from record, the exit status is 0 for nothing wrong, 1 for a finding, 125 for\n"
-    "inconclusive, and 2 for bad usage or unreadable input. See steptrace COMMAND --help.\n";
+EACH_COMMAND(DECLARE)
+static const struct {
+    const st_command *command;
+    const char *summary;
+} commands[] = {EACH_COMMAND(ROW)};
+
+static void print_help(FILE *to)
+{
+    fputs("Usage: steptrace COMMAND [OPTIONS]\n\n"
+          "Records a training job, replays one step bit for bit, and finds the first bad kernel.\n\n",
+          to);
+    for (size_t i = 0; i < ST_COUNT(commands); i++)
+        if (commands[i].summary[0])
+            fprintf(to, "  %-9s %s\n", commands[i].command->name, commands[i].summary);
+    fputs("\nExample:\n"
+          "  steptrace record -o run -- python train.py\n"
+          "  steptrace bisect run\n\n"
+          "Apart from record, the exit status is 0 for nothing wrong, 1 for a finding, 125 for\n"
+          "inconclusive, and 2 for bad usage or unreadable input. See steptrace COMMAND --help.\n",
+          to);
+}
 
 static int run(const st_command *command, int argc, char **argv)
 {
@@ -53,16 +67,16 @@ static int run(const st_command *command, int argc, char **argv)
 static int dispatch(int argc, char **argv)
 {
     if (argc < 2) {
-        fputs(help, stderr);
+        print_help(stderr);
         return ST_EXIT_USAGE;
     }
     for (size_t i = 0; i < ST_COUNT(commands); i++)
-        if (strcmp(argv[1], commands[i]->name) == 0)
-            return run(commands[i], argc - 1, argv + 1);
+        if (strcmp(argv[1], commands[i].command->name) == 0)
+            return run(commands[i].command, argc - 1, argv + 1);
     if (strcmp(argv[1], "--version") == 0) {
         puts("steptrace " STEPTRACE_VERSION);
     } else if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
-        fputs(help, stdout);
+        print_help(stdout);
     } else {
         st_say("there is no command \"%s\". Next: steptrace --help", argv[1]);
         return ST_EXIT_USAGE;

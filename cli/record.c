@@ -187,6 +187,8 @@ const st_command st_record_command = {
         "  --deterministic     switch on PyTorch's deterministic algorithms\n\n"
         "Example:\n"
         "  steptrace record -o run -- python train.py --lr 3e-4\n",
-    .options = "oISETHBDRc",
+    .options =
+        "output run-id snapshot-every events hang-timeout on-hang disk-budget deterministic launch-ring",
+    .takes_command = true,
     .run = run,
 };

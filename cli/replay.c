@@ -49,7 +49,8 @@ const st_command st_replay_command = {
             "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
             "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
             "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP,
-    .options = "jsfrwlOUaLnJNvc",
+    .options = ST_REPLAY_OPTIONS " step from rank withhold list on-stream under",
+    .takes_command = true,
     .least_traces = 1,
     .most_traces = 1,
     .run = run,

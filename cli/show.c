@@ -16,7 +16,7 @@ const st_command st_show_command = {
     .name = "show",
     .help = "Usage: steptrace show DIR [--attempt N] [--json]\n\n"
             "Prints a trace's steps, ranks, status and symptom, also while the job runs.\n",
-    .options = "ja",
+    .options = "json attempt",
     .least_traces = 1,
     .most_traces = 1,
     .run = run,

@@ -25,7 +25,7 @@ const st_command st_verify_command = {
     .help = "Usage: steptrace verify DIR [--json]\n\n"
             "Checks every byte of a trace against its digests, and that no file is missing.\n"
             "Exits with 1 if the trace is damaged.\n",
-    .options = "j",
+    .options = "json",
     .least_traces = 1,
     .most_traces = 1,
     .run = run,

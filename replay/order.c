@@ -81,6 +81,9 @@ st_order st_order_make(const st_plan *plan, size_t index, const st_request *requ
     st_log_add_number(log, STEPTRACE_SETTING, "start_up", (int64_t)(plan->start_up * ST_SECOND));
     add_command(log, &rank->launch, options);
     add_variables(log, plan, request, kind);
+    for (const char *const *pair = request->variables; pair && *pair && rank->number == request->rank;
+         pair += 2)
+        st_log_add_text(log, STEPTRACE_ENVIRONMENT, pair[0], pair[1]);
     st_need(!log->exhausted);
     return order;
 }

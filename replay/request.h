@@ -29,7 +29,8 @@ typedef struct {
     bool trail;     /* log the lines that run */
     bool deadlocks; /* the ranks are known to part in the last step, which need not end */
     bool has_rank;
-    int64_t rank; /* that the result describes, and that an experiment changes */
+    int64_t rank;                 /* that the result describes, and that an experiment changes */
+    const char *const *variables; /* for that rank's environment: names and values in turn, then NULL */
 
     /* For experiments on steps whose fidelity is known. */
     bool once; /* one trial, which is either exact or diverged */
