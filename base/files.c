@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -53,6 +54,35 @@ bool st_installed_path(st_path path, const char *name, st_error *error)
     if (!st_path_set(path, "%s/lib/steptrace/%s", dirname(dirname(self)), name) || access(path, R_OK) != 0)
         return st_fail(error, "%s: %s. Next: install steptrace again", path, strerror(errno));
     return true;
+}
+
+/* Gives the name that the environment's Python goes by. A wheel's prefix is a folder among the packages. */
+static void find_environment(st_path root, st_path python)
+{
+    st_path self;
+    char *prefix = realpath("/proc/self/exe", self) ? dirname(dirname(self)) : "";
+    st_path_set(python, "python3");
+    if (fnmatch("*/python3.*/*-packages/steptrace", prefix, 0) == 0) {
+        char *library = dirname(dirname(prefix));
+        st_path_set(python, "%s", strrchr(library, '/') + 1);
+        prefix = dirname(dirname(library));
+    }
+    st_path_set(root, "%s", prefix);
+}
+
+void st_installed_environment(st_path path)
+{
+    st_path python;
+    find_environment(path, python);
+}
+
+void st_installed_python(st_path path)
+{
+    st_path root;
+    st_path python;
+    find_environment(root, python);
+    if (!st_path_set(path, "%s/bin/%s", root, python) || access(path, X_OK) != 0)
+        st_path_set(path, "%s", python);
 }
 
 static int64_t read_clock(clockid_t clock)

@@ -18,6 +18,14 @@ bool st_write_all(int file, const void *bytes, size_t size);
 /* Finds a file that is installed in lib/steptrace, from the running command's own place. */
 bool st_installed_path(st_path path, const char *name, st_error *error);
 
+/* The prefix of the Python packages that steptrace is among: a virtual environment, ~/.local or /usr/local.
+ */
+void st_installed_environment(st_path path);
+
+/* The Python that has this steptrace installed, for execvp. Where the installation's place does not tell,
+ * as after `pip install --target`, it is the one on PATH. */
+void st_installed_python(st_path path);
+
 enum {
     ST_SECOND = 1000000000
 };

@@ -26,8 +26,7 @@ static int run(const st_arguments *arguments, st_error *error)
     if (!st_installation_find(&installation, error))
         return -1;
     st_path prefix;
-    st_path_set(prefix, "%.*s/../..", (int)(strrchr(installation.library, '/') - installation.library),
-                installation.library);
+    st_installed_environment(prefix);
     st_checks checks = {0};
     check_host(&checks, &installation);
     st_device_check(&checks, installation.probe, prefix);
