@@ -5,3 +5,10 @@ write_basic_package_version_file(steptraceConfigVersion.cmake COMPATIBILITY AnyN
 configure_file(${CMAKE_CURRENT_LIST_DIR}/steptrace.pc.in steptrace.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/steptraceConfigVersion.cmake DESTINATION lib/cmake/steptrace)
 install(FILES ${PROJECT_BINARY_DIR}/steptrace.pc DESTINATION lib/pkgconfig)
+
+# In a wheel the prefix is the folder that `import steptrace` finds, so it leads on to the adapter.
+if(SKBUILD)
+  install(FILES ${CMAKE_CURRENT_LIST_DIR}/wheel_init.py DESTINATION . RENAME __init__.py)
+  install(FILES python/steptrace/__init__.py DESTINATION . RENAME __init__.pyi)
+  install(FILES python/steptrace/py.typed DESTINATION .)
+endif()

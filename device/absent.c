@@ -1,11 +1,27 @@
 /* Stands in for this folder in a build without CUDA. No batch is ever made. */
+#include "base/text.h"
 #include "device/checkup.h"
 #include "device/device.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+
+#define LEFT_OUT \
+    "left out of this build, which needs nvcc 13 with cublasLt.h and nccl.h for it: kernels are not " \
+    "observed, and PyTorch's CUDA tensors are copied to the host"
+
+/* pip hides what the build said, so a job that has loaded the driver is told. */
+bool st_device_is_present(void)
+{
+    static atomic_flag asked = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&asked) && dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD))
+        st_say("the CUDA path was " LEFT_OUT ". Next: install steptrace from a wheel, or where nvcc is");
+    return false;
+}
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters)
 // clang-format off
-bool st_device_is_present(void) { return false; }
 bool st_device_is_capturing(void *stream) { return false; }
 bool st_device_find_allocation(uintptr_t address, uintptr_t *start, size_t *size) { return false; }
 void st_device_fill(void *device, int byte, size_t size, void *stream) {}
@@ -32,8 +48,6 @@ void st_batch_free(st_batch *batch) {}
 
 void st_device_check(st_checks *checks, const char *probe, const char *prefix)
 {
-    char *detail = st_format("left out of this build, which found no nvcc 13: kernels are not observed, and "
-                             "PyTorch's CUDA tensors are copied to the host");
-    ST_ADD(*checks, ((st_check){"CUDA path", ST_ABSENT, detail}));
+    ST_ADD(*checks, ((st_check){"CUDA path", ST_ABSENT, st_format(LEFT_OUT)}));
 }
 // NOLINTEND(misc-unused-parameters)

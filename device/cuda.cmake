@@ -1,5 +1,5 @@
 # Finds the CUDA toolkit. Only its compiler and headers are used: the driver is loaded at run time.
-option(STEPTRACE_CUDA "Build the CUDA path where nvcc is found" ON)
+set(STEPTRACE_CUDA ON CACHE STRING "Build the CUDA path: ON where nvcc is found, OFF, or REQUIRED")
 find_program(STEPTRACE_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
 set(STEPTRACE_HAS_CUDA OFF)
 if(STEPTRACE_CUDA AND STEPTRACE_NVCC)
@@ -14,17 +14,28 @@ if(STEPTRACE_CUDA AND STEPTRACE_NVCC)
   endif()
 endif()
 if(NOT STEPTRACE_HAS_CUDA)
-  message(NOTICE "Building without the CUDA path, which needs nvcc 13 with cublasLt.h and nccl.h.")
+  set(needs "nvcc 13 with cublasLt.h and nccl.h")
+  if(STEPTRACE_CUDA STREQUAL "REQUIRED")
+    message(FATAL_ERROR "The CUDA path needs ${needs}. Next: put that nvcc on PATH, or set CUDA_HOME")
+  endif()
+  message(NOTICE "Building without the CUDA path, which needs ${needs}: kernels will not be observed, and "
+                 "PyTorch's CUDA tensors will be copied to the host.")
   return()
 endif()
 
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${STEPTRACE_CUDA_INCLUDE} ${STEPTRACE_NCCL_INCLUDE})
 
-# Compiles kernels for sm_80, sm_90 and PTX. A register spill is an error. Further arguments go to nvcc.
+if(STEPTRACE_STRICT)
+  set(STEPTRACE_NVCC_CHECKS -Werror all-warnings -Xptxas -warn-spills,-Werror)
+else()
+  set(STEPTRACE_NVCC_CHECKS -allow-unsupported-compiler) # the host's compiler only preprocesses
+endif()
+
+# Compiles kernels for sm_80, sm_90 and PTX. Further arguments go to nvcc.
 function(steptrace_fatbin output source)
   add_custom_command(OUTPUT ${output} DEPENDS ${source} DEPFILE ${output}.d VERBATIM
-    COMMAND ${STEPTRACE_NVCC} -fatbin -O3 -std=c++17 -lineinfo -Werror all-warnings -Xptxas -warn-spills,-Werror
+    COMMAND ${STEPTRACE_NVCC} -fatbin -O3 -std=c++17 -lineinfo ${STEPTRACE_NVCC_CHECKS}
             -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90
             -gencode arch=compute_80,code=compute_80 -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include
             -MD -MF ${output}.d ${ARGN} -o ${output} ${source})

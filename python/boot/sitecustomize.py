@@ -19,10 +19,6 @@ def _start_adapter() -> None:
     try:
         if sys.version_info < (3, 11):  # noqa: UP036 - the job chooses the interpreter
             raise RuntimeError("it needs Python 3.11 or later")
-        if "steptrace" not in sys.modules:
-            from importlib.machinery import PathFinder
-
-            _run_module(PathFinder.find_spec("steptrace", [os.path.dirname(_HERE)]))
         from steptrace import _start
 
         _start.start()
@@ -32,12 +28,15 @@ def _start_adapter() -> None:
             os._exit(125)  # a replay that nothing stops would train to the end
 
 
-def _run_module(spec: "ModuleSpec | None") -> None:
-    if spec is not None and spec.loader is not None:
-        from importlib.util import module_from_spec
+class _AdapterFinder:
+    """The job's Python may have another steptrace, or none. Only this one matches the command's library."""
 
-        sys.modules[spec.name] = module = module_from_spec(spec)
-        spec.loader.exec_module(module)
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if name != "steptrace":
+            return None
+        from importlib.machinery import PathFinder
+
+        return PathFinder.find_spec(name, [os.path.dirname(_HERE)])
 
 
 class _TorchFinder:
@@ -73,6 +72,8 @@ class _TorchFinder:
 def _main() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
     sys.meta_path.insert(0, _TorchFinder())  # type: ignore[arg-type]
+    if not hasattr(sys, "_steptrace_directory"):  # else another installation is ahead on PYTHONPATH
+        sys.meta_path.insert(0, _AdapterFinder())
     sys._steptrace_directory = os.getcwd()  # type: ignore[attr-defined]
     this = sys.modules.pop("sitecustomize")
     try:
