@@ -78,6 +78,9 @@ bool st_diagnose_ignored_error(st_search *self, st_error *error);
 
 bool st_diagnose_standstill(st_search *self, bool *explained, st_error *error);
 
+/* A launcher may end the others so soon after one rank's death that only a replay shows which died. */
+bool st_diagnose_vanished_rank(st_search *self, bool *explained, st_error *error);
+
 /* one_run_stuck.c */
 
 /* For a hang that a replay cannot show, or does not. True if it adds a finding. */

@@ -110,11 +110,17 @@ bool st_diagnose_failure(st_search *self, bool *explained, st_error *error)
         return true;
     if (!st_search_show(self, symptom->step, 1, error))
         return false;
+    bool is_exit = strcmp(symptom->kind, "exit") == 0;
+    if (is_exit && !st_diagnose_vanished_rank(self, explained, error))
+        return false;
+    if (is_exit && strcmp(symptom->kind, "exit") != 0)
+        return true;
     const st_replay *replay = &self->window.replay;
-    bool is_back = replay->timed_out && !st_find_flagged_event(&replay->log, STEPTRACE_FAULTED) &&
-                           !st_find_entry(&replay->log, -1, STEPTRACE_FAILURE)
+    const st_entry *failure = st_find_entry(&replay->log, -1, STEPTRACE_FAILURE);
+    bool is_victim = is_exit && failure && st_is_communication_error(&replay->log, failure);
+    bool is_back = replay->timed_out && !st_find_flagged_event(&replay->log, STEPTRACE_FAULTED) && !failure
                        ? is_hang
-                       : replay->symptom == ST_REPRODUCED;
+                       : replay->symptom == ST_REPRODUCED && !is_victim;
     if (!is_back || replay->fidelity == ST_DIVERGED) {
         const char *kind = is_hang ? "stuck"
                            : strcmp(symptom->kind, "crash") == 0 || strcmp(symptom->kind, "fault") == 0

@@ -247,6 +247,32 @@ static bool diagnose_death(st_search *self, bool *explained, st_error *error)
     return true;
 }
 
+static bool has_vanished(const st_rank_replay *rank, int64_t step)
+{
+    return !rank->timed_out && !st_find_entry(&rank->log, step, STEPTRACE_UPDATE) &&
+           !st_find_entry(&rank->log, -1, STEPTRACE_FAILURE) &&
+           !st_find_entry(&rank->log, -1, STEPTRACE_EXIT);
+}
+
+bool st_diagnose_vanished_rank(st_search *self, bool *explained, st_error *error)
+{
+    st_symptom *symptom = &self->verdict->symptom;
+    const st_replay *replay = &self->window.replay;
+    *explained = false;
+    for (size_t i = 0; replay->ranks.count > 1 && i < replay->ranks.count; i++) {
+        if (self->all->ranks.items[i].exited || !has_vanished(&replay->ranks.items[i], symptom->step))
+            continue;
+        free(symptom->message);
+        symptom->kind = "dead_rank";
+        symptom->rank = replay->ranks.items[i].number;
+        symptom->message = st_format("rank %" PRId64 " ended with no exception and no exit", symptom->rank);
+        st_window_expire(&self->window);
+        *explained = true;
+        return st_search_focus(self, i, error) && diagnose_death(self, explained, error);
+    }
+    return true;
+}
+
 static void add_undelivered(st_search *self)
 {
     const st_standstill *standstill = self->all->standstill;

@@ -98,6 +98,15 @@ def test_crashed_rank(tmp_path):
 
 
 @pytest.mark.exhaustive
+def test_crashed_rank_that_the_logs_do_not_show(tmp_path):
+    record(tmp_path / "run", launched(2, "ranks.py", "crash"), status=1, env=environment(END_QUIETLY="1"))
+    for path in tmp_path.glob("run/*/*/ended.h5"):
+        path.unlink()
+    assert report("show", tmp_path / "run", status=0)["symptom"]["kind"] == "exit"
+    assert_first(report("bisect", tmp_path / "run", status=1), "fault", "crash")
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("fault", ["index", "finally"])
 def test_other_ranks_are_victims_of_a_bad_index(tmp_path, fault):
     finding = assert_first(bisect(tmp_path, 2, fault, *WATCHED), "bad_index", "index")

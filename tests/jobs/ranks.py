@@ -108,4 +108,8 @@ except IndexError:
     if FAULT == "finally":
         dist.barrier()
     raise
+except RuntimeError:
+    if "END_QUIETLY" in os.environ:  # as if the launcher had been quicker than the exception
+        os._exit(1)
+    raise
 dist.destroy_process_group()
