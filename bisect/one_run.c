@@ -130,7 +130,7 @@ static void give_up_on_missing(st_verdict *verdict, const st_trace *trace)
 static const st_rank_outcome *find_gap(const st_outcome *outcome)
 {
     const st_rank_outcome *end = outcome->ranks.items + outcome->ranks.count;
-    for (const st_rank_outcome *rank = outcome->ranks.items; rank < end; rank++)
+    for (const st_rank_outcome *rank = outcome->ranks.items; outcome->first && rank && rank < end; rank++)
         if ((rank == outcome->first || !outcome->first->has_raised) &&
             (rank->gap || (!rank->exited && outcome->status == ST_FINISHED)))
             return rank;
@@ -169,6 +169,21 @@ static bool settle(st_verdict *verdict, const st_trace *trace, const st_outcome 
     return true;
 }
 
+/* For a finding that was not made at an entry of a replay. */
+static void keep_evidence(const st_search *self)
+{
+    st_finding *first = self->verdict->findings.items;
+    const st_replay *replay = &self->window.replay;
+    if (!self->verdict->findings.count || st_evidence_has_events(&first->evidence))
+        return;
+    for (size_t i = 0; i < replay->ranks.count; i++) {
+        if (replay->ranks.items[i].number == first->rank) {
+            st_log_free(&first->evidence.log);
+            first->evidence = st_evidence_of(&replay->ranks.items[i].log, NULL);
+        }
+    }
+}
+
 bool st_bisect_one(st_verdict *verdict, st_trace *trace, const st_replay_options *options, st_error *error)
 {
     st_outcome outcome;
@@ -188,6 +203,7 @@ bool st_bisect_one(st_verdict *verdict, st_trace *trace, const st_replay_options
         done = diagnose(&self, error);
     }
     done = done && (outcome.ranks.count < 2 || st_diagnose_drift(&self, error));
+    keep_evidence(&self);
     st_search_free(&self);
     st_outcome_free(&outcome);
     return done;

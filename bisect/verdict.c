@@ -83,6 +83,7 @@ st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *en
     finding.phase =
         entry->phase < ST_COUNT(phases) && entry->kind != STEPTRACE_FAILURE ? phases[entry->phase] : NULL;
     finding.source = st_source_of(log, entry);
+    finding.evidence = st_evidence_of(log, entry);
     const st_entry *outermost = st_outermost_event(log, entry);
     int64_t before = 0;
     int64_t events = 0;
@@ -120,6 +121,8 @@ void st_finding_free(st_finding *finding)
     free(finding->summary);
     st_source_free(&finding->source);
     st_strings_free(&finding->details);
+    st_log_free(&finding->evidence.log);
+    st_strings_free(&finding->excerpt.lines);
     *finding = (st_finding){0};
 }
 
@@ -161,6 +164,7 @@ void st_verdict_free(st_verdict *verdict)
     st_symptom_free(&verdict->symptom);
     st_strings_free(&verdict->waits);
     st_strings_free(&verdict->notes);
+    st_strings_free(&verdict->words);
 }
 
 char *st_describe_event(const st_log *log, const st_entry *entry)

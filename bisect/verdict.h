@@ -2,6 +2,7 @@
 #ifndef ST_VERDICT_H
 #define ST_VERDICT_H
 
+#include "bisect/evidence.h"
 #include "replay/replay.h"
 
 typedef struct {
@@ -30,6 +31,8 @@ typedef struct {
     char *op, *kernel, *tensor, *module, *counter, *summary;
     st_source source;
     st_strings details;
+    st_evidence evidence;
+    st_excerpt excerpt; /* read when the verdict is saved */
 } st_finding;
 
 typedef enum {
@@ -52,6 +55,7 @@ typedef struct {
     st_fidelity fidelity;      /* the worst of all */
     st_reproduction reproduction;
     char *varying;
+    st_strings words; /* holds the kinds and phases of a verdict that was read from a log */
 } st_verdict;
 
 st_source st_source_of(const st_log *log, const st_entry *entry);

@@ -1,3 +1,4 @@
+#include "bisect/saved.h"
 #include "bisect/search.h"
 #include "cli/cli.h"
 
@@ -15,8 +16,11 @@ static int run(const st_arguments *arguments, st_error *error)
     else if (done)
         done = st_open_argument(&second, arguments, 1, error) &&
                st_bisect_two(&verdict, &first, &second, &arguments->replay, error);
-    if (done)
+    if (done) {
+        bool has_two = arguments->trace_count == 2;
+        st_verdict_save(&verdict, has_two ? &second : &first, has_two ? &first : NULL);
         arguments->reporter->verdict(&verdict);
+    }
     int status = done ? st_exit_status(&verdict) : -1;
     st_verdict_free(&verdict);
     st_trace_close(&first);

@@ -1,0 +1,99 @@
+#include "bisect/saved.h"
+
+#include "base/value.h"
+#include "replay/surroundings.h"
+#include "store/cursor.h"
+#include "store/verdicts.h"
+
+#include <stdlib.h>
+
+/* The file holds the verdict's entries, then this part, and then the evidence. */
+static const char about_part[] = "about";
+
+static void add_excerpt(st_finding *finding, st_trace *trace)
+{
+    const st_rank *rank = st_trace_rank(trace, finding->rank);
+    const st_source *source = &finding->source;
+    st_log launch = {0};
+    st_error ignored = {0};
+    if (!finding->excerpt.lines.count && source->file && trace->ranks.count &&
+        st_read_steps(trace, rank ? rank : trace->ranks.items, 0, 0, &launch, &ignored))
+        finding->excerpt =
+            st_excerpt_read(st_recorded_directory(&launch), source->file, source->line, source->code);
+    st_log_free(&launch);
+}
+
+static void add_about(st_log *log, const st_trace *trace, const st_trace *good, const st_evidence *evidence)
+{
+    st_log_add_entry(log, (st_entry){.kind = ST_VERDICT_ENTRY,
+                                     .time = st_wall_time(),
+                                     .parent = -1,
+                                     .name = st_log_intern(log, about_part)});
+    st_log_add_number(log, STEPTRACE_SETTING, "running", trace->running);
+    st_log_add_number(log, STEPTRACE_SETTING, "ranks", (int64_t)trace->ranks.count);
+    st_log_add_number(log, STEPTRACE_SETTING, "cause", (int64_t)evidence->cause);
+    if (good) {
+        st_log_add_text(log, STEPTRACE_NOTE, "good_name", good->store.shown);
+        st_log_add_text(log, STEPTRACE_NOTE, "good_run", good->store.run);
+    }
+}
+
+void st_verdict_save(st_verdict *verdict, st_trace *trace, st_trace *good)
+{
+    static const st_evidence none;
+    const st_evidence *evidence = verdict->findings.count ? &verdict->findings.items[0].evidence : &none;
+    for (size_t i = 0; i < verdict->findings.count; i++)
+        add_excerpt(&verdict->findings.items[i], trace);
+    st_log log = {0};
+    st_verdict_to_log(&log, verdict);
+    add_about(&log, trace, good, evidence);
+    ST_EACH_ENTRY (entry, &evidence->log)
+        st_log_copy_entry(&log, &evidence->log, entry);
+    st_error error = {0};
+    if (!st_verdict_file_write(trace, &log, &error))
+        st_verdict_note(verdict, st_format("The verdict is not saved for steptrace report: %s.", error.text));
+    st_log_free(&log);
+}
+
+static void read_about(st_saved *saved, const st_trace *trace, const st_log *log, const st_entry *about)
+{
+    saved->time = about->time;
+    saved->is_early =
+        st_value_integer(log, about, STEPTRACE_SETTING, "running", 0) ||
+        st_value_integer(log, about, STEPTRACE_SETTING, "ranks", 0) < (int64_t)trace->ranks.count;
+    saved->good_name = st_value_bytes(log, st_value_find(log, about, STEPTRACE_NOTE, "good_name"));
+    saved->good_run = st_value_bytes(log, st_value_find(log, about, STEPTRACE_NOTE, "good_run"));
+    if (!saved->verdict.findings.count)
+        return;
+    st_evidence *evidence = &saved->verdict.findings.items[0].evidence;
+    for (const st_entry *entry = about + 1; entry < log->entries.items + log->entries.count; entry++)
+        st_log_copy_entry(&evidence->log, log, entry);
+    st_need(!evidence->log.exhausted);
+    size_t cause = (size_t)st_value_integer(log, about, STEPTRACE_SETTING, "cause", 0);
+    evidence->cause = cause <= evidence->log.entries.count ? cause : 0;
+}
+
+bool st_verdict_load(st_saved *saved, st_trace *trace, st_error *error)
+{
+    *saved = (st_saved){0};
+    st_log log = {0};
+    if (!st_verdict_file_read(trace, trace->attempt, &log, error))
+        return st_fail(error, "%s. Next: run steptrace bisect again, which replaces it", error->text);
+    saved->exists = st_verdict_from_log(&saved->verdict, &log);
+    ST_EACH_ENTRY (entry, &log) {
+        if (entry->kind == ST_VERDICT_ENTRY && strcmp(st_log_text(&log, entry->name), about_part) == 0) {
+            read_about(saved, trace, &log, entry);
+            break;
+        }
+    }
+    st_log_free(&log);
+    return true;
+}
+
+void st_saved_free(st_saved *saved)
+{
+    st_verdict_free(&saved->verdict);
+    free(saved->good_name);
+    free(saved->good_run);
+    st_log_free(&saved->good);
+}
