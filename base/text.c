@@ -6,24 +6,87 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-static void print_line(FILE *to, const char *prefix, const char *format, va_list arguments)
+static bool status_is_shown;
+
+size_t st_next_character(const char *text, int32_t *code)
+{
+    static const int32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
+    size_t size = *bytes >= 0xf8 ? 1 : *bytes >= 0xf0 ? 4 : *bytes >= 0xe0 ? 3 : *bytes >= 0xc0 ? 2 : 1;
+    *code = *bytes < 0x80 ? *bytes : -1;
+    if (size == 1)
+        return 1;
+    int32_t value = *bytes & (0x7f >> size);
+    for (size_t i = 1; i < size; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 1;
+        value = value << 6 | (bytes[i] & 0x3f);
+    }
+    if (value < least[size] || value > 0x10ffff || (value >= 0xd800 && value < 0xe000))
+        return 1;
+    *code = value;
+    return size;
+}
+
+bool st_is_control(int32_t code)
+{
+    static const int32_t ranges[][2] = {
+        {0, 0x1f},        {0x7f, 0x9f},                       /* C0 and C1 */
+        {0x61c, 0x61c},   {0x200e, 0x200f}, {0x2066, 0x2069}, /* writing direction */
+        {0x2028, 0x202e},                                     /* that, and line breaks */
+        {0xfffe, 0xffff},                                     /* not allowed in XML */
+    };
+    for (size_t i = 0; i < ST_COUNT(ranges); i++)
+        if (code >= ranges[i][0] && code <= ranges[i][1])
+            return true;
+    return false;
+}
+
+char *st_visible(const char *text)
+{
+    char *shown = st_allocate(4 * strlen(text) + 1, 1);
+    char *end = shown;
+    bool has_begun = false;
+    for (size_t size; *text; text += size) {
+        int32_t code;
+        size = st_next_character(text, &code);
+        /* GitHub's runner obeys a line that begins with "::", or that holds "##[". */
+        bool is_order = strncmp(text, "##[", 3) == 0 || (!has_begun && strncmp(text, "::", 2) == 0);
+        has_begun |= code > ' ' && code < 0x7f;
+        if (code == '\n')
+            end = stpcpy(end, "\\n");
+        else if (code < 0 || is_order)
+            end += sprintf(end, "\\x%02x", (unsigned char)*text);
+        else if (st_is_control(code))
+            end += sprintf(end, code < 0x100 ? "\\x%02x" : "\\u%04x", (unsigned)code);
+        else
+            end = mempcpy(end, text, size);
+    }
+    return shown;
+}
+
+bool st_is_terminal(FILE *stream)
+{
+    const char *kind = getenv("TERM");
+    return isatty(fileno(stream)) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+void st_status_line(const char *text)
+{
+    if (text || status_is_shown)
+        fprintf(stderr, "\r%s\033[K", text ? text : "");
+    status_is_shown = text != NULL;
+}
+
+static void print_line(FILE *to, const char *before, const char *after, const char *format, va_list arguments)
 {
     char *text = NULL;
     st_need(vasprintf(&text, format, arguments) >= 0);
-    char *line = st_allocate(4 * strlen(text) + 1, 1);
-    char *end = line;
-    for (const unsigned char *at = (unsigned char *)text; *at; at++) {
-        if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) /* the C1 controls, in UTF-8 */
-            end += sprintf(end, "\\x%02x", *++at);
-        else if (*at == '\n')
-            end += sprintf(end, "\\n");
-        else if (*at < ' ' || *at == 0x7f)
-            end += sprintf(end, "\\x%02x", *at);
-        else
-            *end++ = (char)*at;
-    }
-    fprintf(to, "%s%s\n", prefix, line);
+    char *line = st_visible(text);
+    st_status_line(NULL);
+    fprintf(to, "%s%s%s\n", before, line, after);
     free(line);
     free(text);
 }
@@ -32,7 +95,18 @@ void st_line(FILE *to, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    print_line(to, "", format, arguments);
+    print_line(to, "", "", format, arguments);
+    va_end(arguments);
+}
+
+void st_heading(FILE *to, st_tone tone, const char *format, ...)
+{
+    static const char *const colours[] = {"\033[1m", "\033[1;32m", "\033[1;33m", "\033[1;31m"};
+    const char *no_colour = getenv("NO_COLOR");
+    bool coloured = st_is_terminal(to) && !(no_colour && *no_colour);
+    va_list arguments;
+    va_start(arguments, format);
+    print_line(to, coloured ? colours[tone] : "", coloured ? "\033[0m" : "", format, arguments);
     va_end(arguments);
 }
 
@@ -40,7 +114,7 @@ void st_say(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    print_line(stderr, "steptrace: ", format, arguments);
+    print_line(stderr, "steptrace: ", "", format, arguments);
     va_end(arguments);
 }
 

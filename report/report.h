@@ -23,6 +23,12 @@ static inline const char *st_event_kind_name(const st_entry *event)
                                                               : "event";
 }
 
+static inline const char *st_conclusion_name(st_conclusion conclusion)
+{
+    static const char *const names[] = {"clean", "found", "inconclusive"};
+    return names[conclusion];
+}
+
 /* A step's events in the order in which they began. The caller frees the items. */
 typedef ST_ARRAY(const st_entry *) st_events;
 st_events st_events_in_order(const st_log *log, int64_t step);

@@ -1,8 +1,9 @@
+#include "report/text.h"
+
 #include "base/text.h"
 #include "base/value.h"
 #include "bisect/search.h"
 #include "replay/surroundings.h"
-#include "report/report.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,29 +13,29 @@ enum {
     MOST_SNAPSHOTS_LISTED = 12
 };
 
-static void print_notes(const st_strings *notes)
+void st_print_lines(FILE *to, const st_strings *notes)
 {
     for (size_t i = 0; i < notes->count; i++)
-        st_line(stdout, "%s", notes->items[i]);
+        st_line(to, "%s", notes->items[i]);
 }
 
-static void print_indented(const st_strings *lines)
+void st_print_indented(FILE *to, const st_strings *lines)
 {
     for (size_t i = 0; i < lines->count; i++)
-        st_line(stdout, "  %s", lines->items[i]);
+        st_line(to, "  %s", lines->items[i]);
 }
 
-static void print_source(const st_source *source)
+void st_print_source(FILE *to, const st_source *source)
 {
     if (source->file)
-        st_line(stdout, "  %s:%d   %s", source->file, source->line, source->code);
+        st_line(to, "  %s:%d   %s", source->file, source->line, source->code);
 }
 
-static void print_symptom(const char *label, const st_symptom *symptom)
+void st_print_symptom(FILE *to, const char *label, const st_symptom *symptom)
 {
-    st_line(stdout, "%s step %" PRId64 ", rank %" PRId64 ": %.*s", label, symptom->step, symptom->rank,
-            (int)strcspn(symptom->message, "\n"), symptom->message);
-    print_source(&symptom->source);
+    st_heading(to, ST_BAD, "%s step %" PRId64 ", rank %" PRId64 ": %.*s", label, symptom->step, symptom->rank,
+               (int)strcspn(symptom->message, "\n"), symptom->message);
+    st_print_source(to, &symptom->source);
 }
 
 static void print_snapshots(const st_rank *rank)
@@ -60,9 +61,9 @@ static void print_outcome(const st_trace *trace, const st_outcome *outcome)
     if (trace->ranks.count)
         print_snapshots(&trace->ranks.items[0]);
     if (outcome->symptom.kind)
-        print_symptom("Symptom:  ", &outcome->symptom);
-    print_indented(&outcome->waits);
-    print_notes(&outcome->notes);
+        st_print_symptom(stdout, "Symptom:  ", &outcome->symptom);
+    st_print_indented(stdout, &outcome->waits);
+    st_print_lines(stdout, &outcome->notes);
     if (outcome->symptom.kind)
         st_line(stdout, "Next: steptrace bisect %s", path);
     free(command);
@@ -70,7 +71,7 @@ static void print_outcome(const st_trace *trace, const st_outcome *outcome)
     st_strings_free(&words);
 }
 
-static void print_fidelity(st_fidelity fidelity, const char *varying)
+void st_print_fidelity(FILE *to, st_fidelity fidelity, const char *varying)
 {
     static const char *const sentences[] = {
         "The replay matched the recording bit for bit.",
@@ -78,9 +79,9 @@ static void print_fidelity(st_fidelity fidelity, const char *varying)
         "The replay rolled forward through steps that vary; it differs as much as two replays do.",
         "The replay diverged from the recording.",
     };
-    puts(sentences[fidelity]);
+    st_line(to, "%s", sentences[fidelity]);
     if (varying)
-        st_line(stdout, "The event that varies is %s.", varying);
+        st_line(to, "The event that varies is %s.", varying);
 }
 
 static void print_event(const st_log *log, const st_entry *event, int depth)
@@ -119,25 +120,32 @@ static void print_checks(const st_checks *checks)
         st_line(stdout, "%-6s  %s: %s", st_health_name(check->health), check->name, check->detail);
 }
 
+void st_print_replay(FILE *to, int64_t step, const st_replay *replay)
+{
+    st_heading(to, replay->fidelity == ST_DIVERGED ? ST_BAD : ST_GOOD,
+               "Step %" PRId64 ": %s. %" PRId64 " events hashed, %" PRId64 " steps run.", step,
+               st_fidelity_name(replay->fidelity), replay->events, replay->steps_run);
+    char *varying = replay->varying ? st_describe_event(&replay->varying_log, replay->varying) : NULL;
+    st_print_fidelity(to, replay->fidelity, varying);
+    free(varying);
+    if (replay->fidelity == ST_DIVERGED)
+        st_line(to, "First difference, on rank %" PRId64 ": %s.", replay->differing_rank,
+                replay->comparison.difference);
+    if (replay->symptom != ST_NO_SYMPTOM)
+        st_line(to, "%s",
+                replay->symptom == ST_REPRODUCED ? "The step's failure came back."
+                                                 : "The step's failure was not reproduced.");
+    st_print_lines(to, &replay->notes);
+}
+
 static void print_replay(int64_t step, const st_replay *replay, bool with_events)
 {
     if (with_events)
         print_events(step, &replay->log);
-    printf("Step %" PRId64 ": %s. %" PRId64 " events hashed, %" PRId64 " steps run.\n", step,
-           st_fidelity_name(replay->fidelity), replay->events, replay->steps_run);
-    char *varying = replay->varying ? st_describe_event(&replay->varying_log, replay->varying) : NULL;
-    print_fidelity(replay->fidelity, varying);
-    free(varying);
-    if (replay->fidelity == ST_DIVERGED)
-        st_line(stdout, "First difference, on rank %" PRId64 ": %s.", replay->differing_rank,
-                replay->comparison.difference);
-    if (replay->symptom != ST_NO_SYMPTOM)
-        puts(replay->symptom == ST_REPRODUCED ? "The step's failure came back."
-                                              : "The step's failure was not reproduced.");
-    print_notes(&replay->notes);
+    st_print_replay(stdout, step, replay);
 }
 
-static void print_finding(const char *title, const st_finding *finding)
+void st_print_finding(FILE *to, const char *title, const st_finding *finding)
 {
     st_short event = {""};
     if (finding->event >= 0)
@@ -149,56 +157,61 @@ static void print_finding(const char *title, const st_finding *finding)
     st_short rank = {""};
     if (finding->rank >= 0)
         snprintf(rank.text, sizeof rank.text, ", rank %" PRId64, finding->rank);
-    st_line(stdout, "%s: step %" PRId64 "%s%s%s%s%s (%s)", title, finding->step,
-            counter_differs ? " (the job's " : "", counter_differs ? finding->counter : "",
-            counter_differs ? ")" : "", rank.text, event.text, finding->kind);
+    st_heading(to, ST_STRONG, "%s: step %" PRId64 "%s%s%s%s%s (%s)", title, finding->step,
+               counter_differs ? " (the job's " : "", counter_differs ? finding->counter : "",
+               counter_differs ? ")" : "", rank.text, event.text, finding->kind);
     st_short batch = {""};
     if (finding->micro_batch > 0)
         snprintf(batch.text, sizeof batch.text, ", micro-batch %" PRId64, finding->micro_batch);
     bool in_module = finding->module && *finding->module;
     bool has_both = finding->kernel && finding->op;
     if (finding->kernel || finding->op)
-        st_line(stdout, "  %.300s%s%s, %s%s%s%s", finding->kernel ? finding->kernel : finding->op,
+        st_line(to, "  %.300s%s%s, %s%s%s%s", finding->kernel ? finding->kernel : finding->op,
                 has_both ? ", " : "", has_both ? finding->op : "", finding->phase ? finding->phase : "",
                 batch.text, in_module ? ", in " : "", in_module ? finding->module : "");
-    print_source(&finding->source);
-    st_line(stdout, "  %s", finding->summary);
-    print_indented(&finding->details);
+    st_print_source(to, &finding->source);
+    st_line(to, "  %s", finding->summary);
+    st_print_indented(to, &finding->details);
 }
 
-static void print_verdict(const st_verdict *verdict)
+void st_print_verdict(FILE *to, const st_verdict *verdict)
 {
     if (verdict->conclusion != ST_FOUND)
-        st_line(stdout, "%s: %s.", verdict->conclusion == ST_CLEAN ? "Clean" : "Inconclusive",
-                verdict->reason);
+        st_heading(to, verdict->conclusion == ST_CLEAN ? ST_GOOD : ST_DOUBTFUL, "%s: %s.",
+                   verdict->conclusion == ST_CLEAN ? "Clean" : "Inconclusive", verdict->reason);
     for (size_t i = 0; i < verdict->findings.count; i++) {
         const st_finding *finding = &verdict->findings.items[i];
         const char *title = i > 0             ? "Then"
                             : finding->kernel ? "First bad kernel"
                             : finding->op     ? "First bad operator"
                                               : "Cause";
-        print_finding(verdict->conclusion == ST_FOUND ? title : "Candidate", finding);
+        st_print_finding(to, verdict->conclusion == ST_FOUND ? title : "Candidate", finding);
     }
     if (verdict->symptom.kind)
-        print_symptom(strcmp(verdict->symptom.kind, "divergence") == 0 ? "The runs part at"
-                                                                       : "The job failed at",
-                      &verdict->symptom);
-    print_indented(&verdict->waits);
+        st_print_symptom(
+            to, strcmp(verdict->symptom.kind, "divergence") == 0 ? "The runs part at" : "The job failed at",
+            &verdict->symptom);
+    st_print_indented(to, &verdict->waits);
     if (verdict->trials)
-        print_fidelity(verdict->fidelity, verdict->varying);
-    print_notes(&verdict->notes);
+        st_print_fidelity(to, verdict->fidelity, verdict->varying);
+    st_print_lines(to, &verdict->notes);
     if (verdict->next)
-        st_line(stdout, "Next: %s", verdict->next);
+        st_line(to, "Next: %s", verdict->next);
+}
+
+static void print_verdict(const st_verdict *verdict)
+{
+    st_print_verdict(stdout, verdict);
 }
 
 static void print_verification(const char *path, const st_verification *result)
 {
-    print_notes(&result->problems);
+    st_print_lines(stdout, &result->problems);
     if (result->problems.count)
         puts("Next: copy the trace again from its source. Steps that do not need those files still replay.");
     else
-        st_line(stdout, "%s is intact: %zu files, with %.1f MB of tensors checked.", path, result->files,
-                (double)result->bytes / 1e6);
+        st_heading(stdout, ST_GOOD, "%s is intact: %zu files, with %.1f MB of tensors checked.", path,
+                   result->files, (double)result->bytes / 1e6);
 }
 
 const st_reporter st_text_reporter = {print_outcome, print_replay,       print_events, print_checks,
