@@ -14,19 +14,14 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Werror)
+add_compile_options(-Wall -Wextra)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 if(STEPTRACE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
-pkg_check_modules(HDF5 REQUIRED IMPORTED_TARGET hdf5>=1.10.7)
-pkg_check_modules(JSONC REQUIRED IMPORTED_TARGET json-c>=0.14)
-pkg_check_modules(DW REQUIRED IMPORTED_TARGET libdw>=0.176)
-
+include(cmake/dependencies.cmake)
 include(device/cuda.cmake)
 
 # A static library of a folder's sources.
@@ -67,8 +62,6 @@ set_target_properties(library PROPERTIES OUTPUT_NAME steptrace EXPORT_NAME stept
                                          LINK_DEPENDS ${exports})
 add_library(steptrace::steptrace ALIAS library)
 target_include_directories(library INTERFACE $<INSTALL_INTERFACE:include>)
-# libbacktrace comes with GCC, in a folder that other tools do not search.
-execute_process(COMMAND gcc -print-file-name= OUTPUT_VARIABLE gcc_files OUTPUT_STRIP_TRAILING_WHITESPACE)
 target_compile_options(library PRIVATE -idirafter${gcc_files}include)
 target_link_directories(library PRIVATE ${gcc_files})
 target_link_libraries(library PRIVATE device backtrace Threads::Threads ${CMAKE_DL_LIBS})

@@ -74,7 +74,10 @@ static int dispatch(int argc, char **argv)
         if (strcmp(argv[1], commands[i].command->name) == 0)
             return run(commands[i].command, argc - 1, argv + 1);
     if (strcmp(argv[1], "--version") == 0) {
+        st_path probe;
         puts("steptrace " STEPTRACE_VERSION);
+        if (!st_installed_path(probe, "libsteptrace_probe.so", &(st_error){0}))
+            st_say("this build has no CUDA path, so kernels are not observed. Next: steptrace doctor");
     } else if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
         print_help(stdout);
     } else {
