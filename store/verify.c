@@ -2,6 +2,7 @@
 
 #include "base/layout.h"
 #include "base/value.h"
+#include "store/verdicts.h"
 
 #include <stdlib.h>
 
@@ -66,6 +67,13 @@ static bool check_node(st_verification *result, st_node *node, st_error *error)
     return true;
 }
 
+static bool check_verdict(st_verification *result, st_trace *trace, int64_t attempt, st_error *error)
+{
+    st_log log = {0};
+    bool read = st_verdict_file_read(trace, attempt, &log, error);
+    return (read && log.entries.count == 0) || check(result, &log, read, error);
+}
+
 bool st_verify(st_verification *result, st_trace *trace, st_error *error)
 {
     st_trace_find_missing(trace, true, &result->problems);
@@ -77,6 +85,9 @@ bool st_verify(st_verification *result, st_trace *trace, st_error *error)
             return false;
     for (size_t i = 0; i < trace->nodes.count; i++)
         if (!check_node(result, &trace->nodes.items[i], error))
+            return false;
+    for (size_t i = 0; i == 0 || i < trace->attempts; i++)
+        if (!check_verdict(result, trace, (int64_t)i, error))
             return false;
     return true;
 }
