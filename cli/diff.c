@@ -30,7 +30,10 @@ static int run(const st_arguments *arguments, st_error *error)
 const st_command st_diff_command = {
     .name = "diff",
     .help = "Usage: steptrace diff GOOD BAD [--json]\n\n"
-            "Finds the first step where two traces' inputs, losses or state differ. Runs nothing.\n",
+            "Finds the first step where two traces' inputs, losses or state differ. Runs nothing.\n"
+            "Either may be a baseline.\n\n"
+            "Example:\n"
+            "  steptrace diff last-week today\n",
     .options = "json",
     .least_traces = 2,
     .most_traces = 2,
