@@ -106,6 +106,8 @@ static void fill_table(option_table *table, const st_command *command, st_argume
         {"event", ST_TAKES_COUNT, .place = &arguments->event},
         {"attempt", ST_TAKES_COUNT, .place = &arguments->attempt},
         {"list", .place = &arguments->list},
+        {"junit", ST_TAKES_TEXT, &arguments->summaries.junit, "a path", NULL},
+        {"markdown", ST_TAKES_TEXT, &arguments->summaries.markdown, "a path", NULL},
 
         {"run-id", ST_TAKES_TEXT, &arguments->run_id, "a name", NULL},
         {"snapshot-every", ST_TAKES_POSITIVE, .place = &arguments->snapshot_every},

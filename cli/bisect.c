@@ -1,9 +1,32 @@
+#include "base/files.h"
+#include "base/text.h"
 #include "bisect/saved.h"
 #include "bisect/search.h"
 #include "cli/cli.h"
 
+/* `verdict` is NULL if the search ended with `error`. */
+static int conclude(const st_arguments *arguments, const st_verdict *verdict, int64_t began,
+                    const st_error *error)
+{
+    if (verdict)
+        arguments->reporter->verdict(verdict);
+    st_ci_summary summary = {.command = "bisect",
+                             .subject = arguments->traces[arguments->trace_count - 1],
+                             .verdict = verdict,
+                             .failure = error->text,
+                             .seconds = (double)(st_steady_time() - began) / ST_SECOND};
+    st_error unwritten = {0};
+    bool written = st_summary_write(&arguments->summaries, &summary, &unwritten);
+    if (!written)
+        st_say("%s", unwritten.text);
+    return !verdict ? -1 : written ? st_exit_status(verdict) : ST_EXIT_USAGE;
+}
+
 static int run(const st_arguments *arguments, st_error *error)
 {
+    if (!st_summary_prepare(&arguments->summaries, error))
+        return -1;
+    int64_t began = st_steady_time();
     st_trace first;
     st_trace second = {0};
     st_verdict verdict = {0};
@@ -19,9 +42,8 @@ static int run(const st_arguments *arguments, st_error *error)
     if (done) {
         bool has_two = arguments->trace_count == 2;
         st_verdict_save(&verdict, has_two ? &second : &first, has_two ? &first : NULL);
-        arguments->reporter->verdict(&verdict);
     }
-    int status = done ? st_exit_status(&verdict) : -1;
+    int status = conclude(arguments, done ? &verdict : NULL, began, error);
     st_verdict_free(&verdict);
     st_trace_close(&first);
     st_trace_close(&second);
@@ -33,8 +55,9 @@ const st_command st_bisect_command = {
     .help = "Usage: steptrace bisect DIR [OPTIONS] [-- CMD]\n"
             "       steptrace bisect GOOD BAD [OPTIONS]\n\n"
             "Finds the cause of one run's failure, or where two runs part. It replays the steps in\n"
-            "question, with the job's writes going to a scratch directory.\n\n" ST_REPLAY_HELP,
-    .options = ST_REPLAY_OPTIONS,
+            "question, with the job's writes going to a scratch directory.\n\n" ST_SUMMARY_HELP ST_REPLAY_HELP
+            "\nExample:\n  steptrace bisect run\n  steptrace bisect last-week today --junit steptrace.xml\n",
+    .options = ST_REPLAY_OPTIONS " " ST_SUMMARY_OPTIONS,
     .takes_command = true,
     .least_traces = 1,
     .most_traces = 2,

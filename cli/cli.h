@@ -2,7 +2,7 @@
 #ifndef ST_CLI_H
 #define ST_CLI_H
 
-#include "report/report.h"
+#include "report/summary.h"
 
 enum {
     ST_EXIT_OK = 0,
@@ -36,6 +36,7 @@ typedef struct {
     int64_t step, from, rank, event, attempt; /* -1 unless given */
     st_replay_options replay;
     bool list;
+    st_summary_files summaries;
 
     const char *output, *events, *run_id;
     int64_t snapshot_every, disk_budget;
@@ -69,6 +70,12 @@ static inline int st_exit_status(const st_verdict *verdict)
 }
 
 #define ST_ATTEMPT_HELP "  --attempt N      an earlier start of a job that was restarted, counted from 0\n"
+
+#define ST_SUMMARY_OPTIONS "junit markdown"
+
+#define ST_SUMMARY_HELP \
+    "  --junit FILE     also write the verdict as JUnit XML\n" \
+    "  --markdown FILE  also append the verdict to a Markdown job summary\n"
 
 #define ST_REPLAY_OPTIONS "json attempt launcher nodes no-jump allow-network verbose"
 
