@@ -62,11 +62,16 @@ static void draw(const char *text)
 
 void st_progress_update(st_progress *progress, double done)
 {
-    int64_t now = st_steady_time();
     if (done != progress->done) {
         progress->done = done;
-        progress->advanced = now;
+        progress->advanced = st_steady_time();
     }
+    st_progress_tick();
+}
+
+void st_progress_tick(void)
+{
+    int64_t now = st_steady_time();
     if (!outermost || seconds(outermost->began, now) < QUIET_SECONDS ||
         seconds(outermost->shown, now) < REDRAW_SECONDS)
         return;

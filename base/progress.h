@@ -17,9 +17,12 @@ typedef struct {
 /* The label reads like "replaying step 14". `progress` must stay where it is until it has ended. */
 void st_progress_begin(st_progress *progress, double total, const char *format, ...) ST_PRINTF(3);
 
-/* Cheap enough for every turn of a loop. While waiting, call it with the same number to keep the line fresh.
+/* Cheap enough for every turn of a loop.
  */
 void st_progress_update(st_progress *progress, double done);
+
+/* Keeps the line of whatever work is open fresh. Call it while waiting. */
+void st_progress_tick(void);
 
 /* Erases the line. Harmless on a zeroed or ended one. */
 void st_progress_end(st_progress *progress);
