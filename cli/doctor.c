@@ -44,7 +44,8 @@ const st_command st_doctor_command = {
     .name = "doctor",
     .help = "Usage: steptrace doctor [--json]\n\n"
             "Checks the driver, the GPU and NVIDIA's libraries, and says what can be observed here and what\n"
-            "cannot. Exits with 1 if something is there and does not work.\n",
+            "cannot. Exits with 1 if something is there and does not work.\n"
+            "\nExample:\n  steptrace doctor --json\n",
     .options = "json",
     .run = run,
 };

@@ -41,7 +41,8 @@ static int run(const st_arguments *arguments, st_error *error)
 const st_command st_events_command = {
     .name = "events",
     .help = "Usage: steptrace events DIR --step N [--rank R] [--attempt N] [--json]\n\n"
-            "Lists the operators and kernels that record --events stored of a step. Runs nothing.\n",
+            "Lists the operators and kernels that record --events stored of a step. Runs nothing.\n"
+            "\nExample:\n  steptrace events run --step 14 --rank 1\n",
     .options = "json step rank attempt",
     .least_traces = 1,
     .most_traces = 1,

@@ -15,7 +15,8 @@ static int run(const st_arguments *arguments, st_error *error)
 const st_command st_show_command = {
     .name = "show",
     .help = "Usage: steptrace show DIR [--attempt N] [--json]\n\n"
-            "Prints a trace's steps, ranks, status and symptom, also while the job runs.\n",
+            "Prints a trace's steps, ranks, status and symptom, also while the job runs.\n"
+            "\nExample:\n  steptrace show run\n",
     .options = "json attempt",
     .least_traces = 1,
     .most_traces = 1,

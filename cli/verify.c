@@ -24,7 +24,8 @@ const st_command st_verify_command = {
     .name = "verify",
     .help = "Usage: steptrace verify DIR [--json]\n\n"
             "Checks every byte of a trace against its digests, and that no file is missing.\n"
-            "Exits with 1 if the trace is damaged.\n",
+            "Exits with 1 if the trace is damaged.\n"
+            "\nExample:\n  steptrace verify run\n",
     .options = "json",
     .least_traces = 1,
     .most_traces = 1,

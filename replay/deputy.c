@@ -152,7 +152,7 @@ static bool prepare(deputy *self, st_error *error)
            st_receive(&self->channel, ST_START, NULL, 0, error);
 }
 
-static bool send_progress(const deputy *self, st_progress progress, st_error *error)
+static bool send_progress(const deputy *self, st_node_progress progress, st_error *error)
 {
     int64_t beat = st_crew_latest_beat(&self->crew);
     progress.silence = beat ? st_steady_time() - beat : -1;
@@ -166,7 +166,7 @@ static bool is_recalled(void *argument)
 {
     const deputy *self = argument;
     st_error ignored = {0};
-    return st_has_news(&self->channel) || !send_progress(self, (st_progress){0}, &ignored);
+    return st_has_news(&self->channel) || !send_progress(self, (st_node_progress){0}, &ignored);
 }
 
 static bool send_results(const deputy *self, st_error *error)
@@ -195,7 +195,7 @@ static bool run_trial(deputy *self, st_error *error)
     bool ended = st_supervision_wait(&self->supervision, crew->processes.items, crew->processes.count,
                                      started ? no_limit : 0, is_recalled, self);
     return started && !self->supervision.interruption &&
-           send_progress(self, (st_progress){.is_last = true, .timed_out = !ended}, error) &&
+           send_progress(self, (st_node_progress){.is_last = true, .timed_out = !ended}, error) &&
            send_results(self, error);
 }
 

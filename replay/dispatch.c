@@ -1,5 +1,6 @@
 #include "replay/dispatch.h"
 
+#include "base/progress.h"
 #include "replay/order.h"
 #include "replay/patience.h"
 #include "replay/scratch.h"
@@ -137,7 +138,7 @@ static bool receive_results(const dispatch *self, size_t index, st_error *error)
 
 static bool hear(dispatch *self, size_t index, st_error *error)
 {
-    st_progress progress;
+    st_node_progress progress;
     if (!st_receive(&self->fleet.nodes.items[index].channel, ST_PROGRESS, &progress, sizeof progress, error))
         return false;
     int64_t now = st_steady_time();
@@ -198,6 +199,7 @@ static bool supervise(dispatch *self, st_error *error)
     st_patience patience = {.plan = self->setup->plan};
     self->deadline = st_steady_time() + (int64_t)(st_patience_seconds(patience.plan) * ST_SECOND);
     while (hear_all(self, error)) {
+        st_progress_tick();
         if (self->reported == self->fleet.nodes.count)
             return true;
         if (st_steady_time() > self->deadline || st_patience_is_spent(&patience, latest_beat(self))) {

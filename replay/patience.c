@@ -1,5 +1,7 @@
 #include "replay/patience.h"
 
+#include <math.h>
+
 /* A replay gets this many times as long as the recording took, after time to start. */
 enum {
     SLOWDOWN_LIMIT = 20,
@@ -10,7 +12,8 @@ enum {
 
 double st_patience_seconds(const st_plan *plan)
 {
-    return START_UP_SECONDS + SLOWDOWN_LIMIT * plan->seconds;
+    double seconds = START_UP_SECONDS + SLOWDOWN_LIMIT * plan->seconds;
+    return plan->deadline ? fmin(seconds, (double)(plan->deadline - st_steady_time()) / ST_SECOND) : seconds;
 }
 
 bool st_patience_is_spent(st_patience *patience, int64_t latest_beat)

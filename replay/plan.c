@@ -256,6 +256,8 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
         (long)count > sysconf(_SC_NPROCESSORS_ONLN))
         return st_fail(error, "%zu ranks are too many for this machine. Next: add --launcher", count);
     plan->is_trailed = request->trail;
+    plan->deadline = request->options.deadline;
+    plan->patience = request->options.patience;
     plan->start = choose_start(trace, request);
     for (size_t i = 0; i < trace->ranks.count; i++)
         if (!plan_rank(plan, trace, &trace->ranks.items[i], request, error))

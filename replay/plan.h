@@ -18,6 +18,7 @@ typedef struct {
     double seconds_before; /* what the recording took from that record to the snapshot */
     double seconds;        /* and to the end of the last step */
     double patience;       /* see st_hang_patience */
+    int64_t deadline;      /* see st_replay_options */
     bool is_recorded;      /* some rank got as far as the last step */
     bool is_trailed;
     bool is_unfinished; /* the last step did not end */

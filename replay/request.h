@@ -11,6 +11,8 @@ typedef struct {
     const char *under;    /* the shell words of a tool that runs the command, or NULL */
     const char *launcher; /* the shell words that run a command on each node, or NULL for this machine */
     int64_t nodes;        /* how many copies of that command they start, or 0 if the user did not say */
+    int64_t deadline;     /* the steady time at which a trial is ended, as having timed out; or 0 */
+    double patience;      /* the seconds of silence after which it is ended as hung, or 0 */
     bool no_jump, allow_network, verbose, on_stream;
 } st_replay_options;
 

@@ -1,6 +1,7 @@
 #include "replay/trial.h"
 
 #include "base/frame.h"
+#include "base/progress.h"
 #include "replay/crew.h"
 #include "replay/dispatch.h"
 #include "replay/ending.h"
@@ -11,6 +12,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -27,6 +29,7 @@ typedef struct {
 static bool hangs_again(void *argument)
 {
     local_run *self = argument;
+    st_progress_tick();
     return self->patience.plan->patience > 0 &&
            st_patience_is_spent(&self->patience, st_crew_latest_beat(&self->crew));
 }
@@ -83,6 +86,10 @@ bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *reques
     for (size_t i = 0; i < plan->ranks.count; i++)
         ST_ADD(trial->ranks, (st_rank_trial){0});
     st_trial_setup setup = {.plan = plan, .request = request, .kind = kind};
+    st_progress progress = {0};
+    if (!request->options.verbose)
+        st_progress_begin(&progress, 1, "replaying step %" PRId64, request->last);
+    progress.pace = plan->start_up + plan->seconds - (kind.jump ? plan->seconds_before : 0);
     st_supervision_begin(&setup.supervision);
     bool ran =
         st_scratch_make(setup.scratch, error) &&
@@ -95,6 +102,7 @@ bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *reques
         st_read_tail(path, OUTPUT_LINES, &trial->refused);
         st_scratch_remove(setup.scratch);
     }
+    st_progress_end(&progress);
     st_supervision_end(&setup.supervision);
     return ran;
 }

@@ -36,7 +36,7 @@ typedef enum {
     ST_MEET,       /* to a node: all doors are open */
     ST_READY,      /* from a node */
     ST_START,      /* to a node */
-    ST_PROGRESS,   /* from a node: st_progress. After the last, each rank's status and files */
+    ST_PROGRESS,   /* from a node: st_node_progress. After the last, each rank's status and files */
     ST_STOP,       /* to a node */
     ST_STATUS,     /* from a node: a wait status */
 
@@ -57,7 +57,7 @@ typedef struct {
     int64_t silence; /* nanoseconds since the last sign of life, or -1 while a rank is warming up */
     uint32_t any_ended, is_last;
     uint32_t timed_out, reserved;
-} st_progress;
+} st_node_progress;
 
 typedef struct {
     st_path paths[2]; /* as the user typed it, and absolute */

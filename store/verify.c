@@ -14,6 +14,7 @@ static bool check(st_verification *result, st_log *log, bool read, st_error *err
     for (size_t i = 0; read && i < log->blobs.count; i++)
         result->bytes += log->blobs.items[i].size;
     st_log_free(log);
+    st_progress_update(&result->progress, (double)result->files);
     if (read || !error->damage)
         return read;
     ST_ADD(result->problems, st_format("%s", error->text));
@@ -74,7 +75,7 @@ static bool check_verdict(st_verification *result, st_trace *trace, int64_t atte
     return (read && log.entries.count == 0) || check(result, &log, read, error);
 }
 
-bool st_verify(st_verification *result, st_trace *trace, st_error *error)
+static bool check_all(st_verification *result, st_trace *trace, st_error *error)
 {
     st_trace_find_missing(trace, true, &result->problems);
     for (size_t i = 0; i < trace->ranks.count; i++)
@@ -90,4 +91,15 @@ bool st_verify(st_verification *result, st_trace *trace, st_error *error)
         if (!check_verdict(result, trace, (int64_t)i, error))
             return false;
     return true;
+}
+
+bool st_verify(st_verification *result, st_trace *trace, st_error *error)
+{
+    size_t files = trace->nodes.count;
+    for (size_t i = 0; i < trace->ranks.count; i++)
+        files += trace->ranks.items[i].segments.count + trace->ranks.items[i].snapshots.count;
+    st_progress_begin(&result->progress, (double)files, "verifying");
+    bool checked = check_all(result, trace, error);
+    st_progress_end(&result->progress);
+    return checked;
 }
