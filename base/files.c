@@ -1,12 +1,14 @@
 #include "base/files.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -44,6 +46,23 @@ bool st_write_all(int file, const void *bytes, size_t size)
         done += (size_t)count;
     }
     return true;
+}
+
+st_mapping st_map_file(const char *path)
+{
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return (st_mapping){0};
+    size_t size = (size_t)lseek(file, 0, SEEK_END);
+    char *bytes = mmap(NULL, size, PROT_READ, MAP_SHARED, file, 0);
+    close(file);
+    return bytes == MAP_FAILED ? (st_mapping){0} : (st_mapping){bytes, size};
+}
+
+void st_unmap(st_mapping mapping)
+{
+    if (mapping.bytes)
+        munmap(mapping.bytes, mapping.size);
 }
 
 bool st_installed_path(st_path path, const char *name, st_error *error)

@@ -15,6 +15,15 @@ bool st_path_set(st_path path, const char *format, ...) ST_PRINTF(2);
 bool st_read_at(int file, void *to, size_t size, uint64_t offset);
 bool st_write_all(int file, const void *bytes, size_t size);
 
+/* A file's bytes, which outlast its name. Empty if it cannot be read. */
+typedef struct {
+    char *bytes;
+    size_t size;
+} st_mapping;
+
+st_mapping st_map_file(const char *path);
+void st_unmap(st_mapping mapping);
+
 /* Finds a file that is installed in lib/steptrace, from the running command's own place. */
 bool st_installed_path(st_path path, const char *name, st_error *error);
 

@@ -44,8 +44,15 @@
 #define ST_ENV_WATCHES "STEPTRACE_WATCHES"
 #define ST_ENV_WATCH_CLOSELY "STEPTRACE_WATCH_CLOSELY"
 #define ST_ENV_WATCH_UNDO "STEPTRACE_WATCH_UNDO" /* each change is taken back */
+/* The file to which a rank appends what it received: each time an st_payload, and then the bytes. */
+#define ST_ENV_PAYLOADS "STEPTRACE_PAYLOADS"
 /* A file that holds an st_pulse. It is there if the step may crash or hang. */
 #define ST_ENV_PULSE "STEPTRACE_PULSE"
+
+typedef struct {
+    st_digest digest;
+    uint64_t size;
+} st_payload;
 
 typedef struct {
     int64_t time; /* steady, of the last line or event; 0 before the hashed steps */

@@ -42,6 +42,10 @@ enum steptrace_kind {
     STEPTRACE_COMPLETED = 10,
     STEPTRACE_FRAME = 11, /* of a thread's stack, when the job had stalled */
     STEPTRACE_TRAIL = 12, /* a line that ran, in a replay that looks for a branch */
+    /* For a rank that runs without its peers. */
+    STEPTRACE_EXCHANGE = 13, /* what a collective sent, or with STEPTRACE_ARRIVAL what it delivered */
+    STEPTRACE_SHARDS = 14,   /* the weights that one rank's snapshot holds */
+    STEPTRACE_ALONE = 15,    /* in a plan, how the rank is to run; in its log, why it could not go on */
     /* Points: places in a step where a replay is compared with the recording. */
     STEPTRACE_ORIGIN = 16,   /* before the job's first random draw */
     STEPTRACE_SNAPSHOT = 17, /* all state, with its bytes */
@@ -77,6 +81,7 @@ enum steptrace_entry_flag {
     STEPTRACE_FAULTED = 128,   /* its failure ruined the device's context */
     STEPTRACE_ARRIVAL = 256,   /* the event is the result of a collective that an earlier one began */
     STEPTRACE_BATCHED = 512,   /* the call starts together with its neighbours, as in an NCCL group */
+    STEPTRACE_STAND_IN = 1024, /* it worked on made-up values, in place of what only peers could give */
 };
 
 enum steptrace_role {
@@ -261,6 +266,12 @@ int64_t steptrace_expect(uint32_t kind, const char *name);
 
 /* Whether the recording's next point, apart from batches, has this kind and name. */
 int steptrace_is_next(uint32_t kind, const char *name);
+
+/* The plan's entry of this kind whose module is `key`, for the kinds that serve a rank without its peers. */
+int64_t steptrace_look_up(uint32_t kind, const char *key);
+
+/* Hands a tensor's bytes to the command, which finds them by their digest. Returns 0 if that fails. */
+int steptrace_keep(const struct steptrace_view *view, const int64_t *layout);
 
 uint32_t steptrace_point_flags(int64_t point);
 

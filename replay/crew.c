@@ -146,6 +146,7 @@ static void set_environment(const st_crew *crew, size_t index)
     st_order_set_variables(order);
     name_file(crew, order, ST_ENV_PLAN, "plan");
     name_file(crew, order, ST_ENV_LOG, "log");
+    name_file(crew, order, ST_ENV_PAYLOADS, "payloads");
     if (st_order_figure(order, "has_watches"))
         name_file(crew, order, ST_ENV_WATCHES, "watches");
     if (st_order_figure(order, "has_pulse"))

@@ -37,7 +37,7 @@ bool st_is_own_failure(const st_log *log, const st_entry *failure)
 static bool was_killed(const st_trace *trace, const st_log *records)
 {
     const st_entry *failure = st_find_entry(records, -1, STEPTRACE_FAILURE);
-    if (failure || trace->ranks.count > 1)
+    if (failure || trace->world_size > 1)
         return !st_is_own_failure(records, failure);
     int64_t signal = st_ending_signal(trace);
     return signal && !st_signal_is_crash(signal);
@@ -79,7 +79,7 @@ double st_hang_patience(const st_trace *trace, const st_log *records)
 {
     const st_log *end = trace->stall.entries.count ? &trace->stall : &trace->end;
     st_pace pace = st_pace_of(records);
-    if (!pace.last || (end->entries.count == 0 && trace->ranks.count == 1))
+    if (!pace.last || (end->entries.count == 0 && trace->world_size == 1))
         return 0;
     int64_t until = end->entries.count ? end->entries.items[0].time : st_wall_time();
     bool hung = end == &trace->stall || (was_killed(trace, records) && st_is_long_silence(pace, until));

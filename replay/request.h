@@ -31,7 +31,9 @@ typedef struct {
     bool trail;     /* log the lines that run */
     bool deadlocks; /* the ranks are known to part in the last step, which need not end */
     bool has_rank;
-    int64_t rank;                 /* that the result describes, and that an experiment changes */
+    bool alone;   /* that rank runs without its peers: see replay/alone.h */
+    bool gathers; /* all ranks run, and keep what that rank received, or without one what each did */
+    int64_t rank; /* that the result describes, and that an experiment changes */
     const char *const *variables; /* for that rank's environment: names and values in turn, then NULL */
 
     /* For experiments on steps whose fidelity is known. */

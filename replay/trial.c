@@ -61,6 +61,8 @@ static bool collect(const char *scratch, int64_t rank, st_rank_trial *result, st
     st_path path;
     st_scratch_file(path, scratch, "output", rank);
     st_read_tail(path, OUTPUT_LINES, &result->output);
+    st_scratch_file(path, scratch, "payloads", rank);
+    result->payloads = st_map_file(path);
     st_scratch_file(path, scratch, "log", rank);
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
@@ -112,6 +114,7 @@ void st_trial_free(st_trial *trial)
     for (size_t i = 0; i < trial->ranks.count; i++) {
         st_log_free(&trial->ranks.items[i].log);
         st_strings_free(&trial->ranks.items[i].output);
+        st_unmap(trial->ranks.items[i].payloads);
     }
     free(trial->ranks.items);
     st_strings_free(&trial->refused);

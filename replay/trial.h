@@ -7,7 +7,8 @@
 typedef struct {
     st_log log;
     int wait_status;
-    st_strings output; /* the last lines that it printed */
+    st_strings output;   /* the last lines that it printed */
+    st_mapping payloads; /* see ST_ENV_PAYLOADS */
 } st_rank_trial;
 
 typedef struct {

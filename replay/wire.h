@@ -67,7 +67,7 @@ typedef struct {
 /* The files of a rank that a node sends back, in this order. */
 #define ST_RESULT_FILES \
     { \
-        "log", "pulse", "output" \
+        "log", "pulse", "output", "payloads" \
     }
 
 #endif
