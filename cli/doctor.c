@@ -13,6 +13,10 @@ static void check_host(st_checks *checks, const st_installation *installation)
 {
     ST_ADD(*checks, ((st_check){"library", ST_WORKS,
                                 st_format("%s, version " STEPTRACE_VERSION, installation->library)}));
+    st_path python;
+    st_installed_python(python);
+    if (python[0] == '/')
+        ST_ADD(*checks, ((st_check){"Python", ST_WORKS, st_format("%s", python)}));
     bool has_landlock = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_VERSION_QUERY) >= 2;
     char *detail = st_format(
         "%s", has_landlock ? "backs up a replay's isolation"

@@ -1,5 +1,5 @@
 # The system's libraries, as PkgConfig::HDF5, PkgConfig::JSONC and PkgConfig::DW, and how strictly to compile.
-option(STEPTRACE_STATIC "Link HDF5 and json-c into the command, where the system has their archives" ${SKBUILD})
+option(STEPTRACE_STATIC "Link HDF5 and json-c into the command, where the system has their archives" OFF)
 
 # A compiler that is newer than ours finds new things to warn of, which must not stop a user's build.
 if(STEPTRACE_TESTS OR STEPTRACE_MOCKS OR STEPTRACE_GPU_SUITE)
