@@ -16,19 +16,48 @@ static const st_entry *entry_at(const st_session *session, size_t index)
     return index < session->plan.entries.count ? &session->plan.entries.items[index] : NULL;
 }
 
+static st_map keyed; /* the entries that steptrace_look_up finds */
+
+static uint64_t key_of(uint32_t kind, const char *key)
+{
+    return st_hash(key, strlen(key), kind);
+}
+
+/* Those entries follow the points. */
+static bool index_keys(st_session *session)
+{
+    const st_log *plan = &session->plan;
+    session->point_count = plan->entries.count;
+    for (size_t i = plan->entries.count; i-- > 0;) {
+        const st_entry *entry = &plan->entries.items[i];
+        if (entry->kind < STEPTRACE_EXCHANGE || entry->kind > STEPTRACE_ALONE)
+            break;
+        session->point_count = i;
+        if (!st_map_set(&keyed, key_of(entry->kind, st_log_text(plan, entry->module)), i))
+            return false;
+    }
+    return true;
+}
+
+static const st_entry *point_at(const st_session *session, size_t index)
+{
+    return index < session->point_count ? entry_at(session, index) : NULL;
+}
+
 bool st_plan_load(st_session *session, st_error *error)
 {
     const char *path = getenv(ST_ENV_PLAN);
     int file = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0)
         return st_fail(error, "cannot open the replay's plan (%s)", strerror(errno));
-    bool read = st_frames_read(file, 0, &session->plan, error);
+    bool read = st_frames_read(file, 0, &session->plan, error) &&
+                (index_keys(session) || st_fail(error, "out of memory"));
     close(file);
     session->last_step = st_environment_count(ST_ENV_LAST_STEP, 0);
     session->may_jump = st_environment_count(ST_ENV_JUMP, 0);
     session->host_events = st_environment_count(ST_ENV_HOST_EVENTS, 0);
     session->trail = st_environment_count(ST_ENV_TRAIL, 0);
-    const st_entry *second = entry_at(session, 1);
+    const st_entry *second = point_at(session, 1);
     session->following = !second || second->step == 0;
     return read;
 }
@@ -38,7 +67,7 @@ bool st_plan_load(st_session *session, st_error *error)
 static size_t next_point(const st_session *session, uint32_t kind)
 {
     size_t at = session->cursor;
-    for (const st_entry *entry; (entry = entry_at(session, at)); at++) {
+    for (const st_entry *entry; (entry = point_at(session, at)); at++) {
         if (entry->step > session->step || (entry->step == session->step && entry->kind == kind))
             break;
         bool optional = entry->kind == STEPTRACE_FETCH || entry->kind == STEPTRACE_SNAPSHOT ||
@@ -61,7 +90,7 @@ static bool is_due(const st_session *session, const st_entry *entry, uint32_t ki
 
 static const st_entry *find(const st_session *session, uint32_t kind, const char *name)
 {
-    const st_entry *entry = entry_at(session, next_point(session, kind));
+    const st_entry *entry = point_at(session, next_point(session, kind));
     if (session->mode != STEPTRACE_REPLAY || !is_due(session, entry, kind))
         return NULL;
     return !name || strcmp(st_log_text(&session->plan, entry->name), name) == 0 ? entry : NULL;
@@ -108,6 +137,12 @@ int steptrace_is_next(uint32_t kind, const char *name)
 }
 
 /* The plan never changes once it is loaded, so the rest need no lock. */
+
+int64_t steptrace_look_up(uint32_t kind, const char *key)
+{
+    size_t index = st_map_get(&keyed, key_of(kind, key));
+    return index == ST_NONE ? -1 : (int64_t)index;
+}
 
 uint32_t steptrace_point_flags(int64_t point)
 {

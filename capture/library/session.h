@@ -41,7 +41,7 @@ typedef struct {
 
     /* Replay. */
     st_log plan;
-    size_t cursor;
+    size_t cursor, point_count;
     int64_t last_step;
     int32_t expected; /* the ordinal of the point that steptrace_expect found last, or -1 */
     bool following;   /* the job is at the plan's cursor */
