@@ -11,6 +11,7 @@ OFF, RECORD, REPLAY = range(3)
 FAILED, EXHAUSTED, UNWRITTEN, HOST_READ, UNOBSERVED, ARRIVAL, BATCHED = 1, 2, 4, 8, 64, 256, 512
 STORE, LONG_LIVED, GENERATOR, BATCH, ON_DEVICE, IN_PLACE, COPIED = 1, 2, 4, 32, 64, 128, 1024
 REPLICATED = 2048
+WARM_UP, STAND_IN = 16, 1024
 WANT_POINTS, WANT_SNAPSHOT, WANT_EVENTS, WANT_HOST_EVENTS, WANT_EXIT, JUMPED = 1, 2, 4, 8, 16, 32
 WANT_LINES, WANT_TRAIL = 64, 128
 WITH_ALL, TO_PEER, FROM_PEER = range(3)
@@ -22,6 +23,9 @@ class Kind(IntEnum):
     FAILURE = 3
     EXIT = 4
     TRAIL = 12
+    EXCHANGE = 13
+    SHARDS = 14
+    ALONE = 15
     ORIGIN = 16
     SNAPSHOT = 17
     TOP = 18
@@ -61,6 +65,7 @@ class Role(IntEnum):
     WRITE = 33
     SETTING = 50
     SOURCE = 51
+    NOTE = 52
 
 
 class SiteStruct(ctypes.Structure):
@@ -135,6 +140,8 @@ is_next = _bind("is_next", c_int, c_uint32, c_char_p)
 point_flags = _bind("point_flags", c_uint32, c_int64)
 point_value = _bind("point_value", c_int, c_int64, c_uint32, POINTER(RecordedStruct))
 matches = _bind("matches", c_int, c_int64, c_uint32, c_char_p, c_char_p)
+look_up = _bind("look_up", c_int64, c_uint32, c_char_p)
+keep = _bind("keep", c_int, c_char_p, c_char_p)
 restore = _bind("restore", c_int, c_int64, c_uint32, c_char_p, c_char_p)
 
 
