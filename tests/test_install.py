@@ -112,7 +112,10 @@ def test_the_wheel_holds_all_that_cmake_installs_and_the_notices(wheel):
     assert sum(name.endswith("/_native.py") for name in names) == 1
     notices = {Path(name).name for name in names if "/licenses/" in name}
     assert {"NOTICE", "LGPL-3", "libhdf5-dev.copyright"} <= notices
-    assert any(name.startswith("libdw") for name in notices)
+    notice = zipfile.ZipFile(wheel).read(next(name for name in names if name.endswith("/NOTICE"))).decode()
+    packages = dict(re.findall(r"^  (\w+)\S*: (\S+),", notice, re.MULTILINE))
+    carried = re.findall(r"steptrace\.libs/(\w+)", " ".join(names))
+    assert "libdw" in carried and all(f"{packages[name]}.copyright" in notices for name in carried)
     assert re.fullmatch(r"steptrace-[\d.]+-py3-none-manylinux_2_\d+_\w+\.whl", wheel.name)
 
 
@@ -154,6 +157,16 @@ def test_a_job_in_another_python_gets_the_commands_adapter(wheel, venv, tmp_path
     assert Path(recorded.stdout).is_relative_to(place)
 
 
+@pytest.mark.exhaustive
+def test_a_native_trainer_builds_against_the_wheel(venv, tmp_path):
+    (prefix,) = venv.glob("lib/*/site-packages/steptrace")
+    source = shutil.copytree(ROOT / "examples/native", tmp_path / "source")
+    call("cmake", "-S", source, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    call("cmake", "--build", tmp_path, "--target", "trainer_cpu")
+    run(venv / "bin/steptrace", "record", "-o", tmp_path / "run", "--", tmp_path / "trainer_cpu", "overflow")
+    assert "exponentiate" in call(venv / "bin/steptrace", "bisect", tmp_path / "run", status=1).stdout
+
+
 def test_missing_packages_are_all_named(tmp_path):
     env = outside(PKG_CONFIG_LIBDIR=str(tmp_path), PKG_CONFIG_PATH="")
     said = call("cmake", "-S", ROOT, "-B", tmp_path, status=1, env=env).stderr
@@ -173,10 +186,16 @@ def test_the_sdist_without_nvcc_and_with_a_compiler_that_warns(release, tmp_path
     command = place / "bin/steptrace"
     assert "no CUDA path" in call(command, "--version").stderr
     assert checks(command)["CUDA path"]["health"] == "absent"
-    job = ["record", "-o", tmp_path / "run", "--", BUILD / "examples/native/trainer"]
-    library = next(place.glob("lib/*/site-packages/steptrace/lib/steptrace"))
-    on_mock = run(command, *job, env=outside(LD_LIBRARY_PATH=f"{library}:{BUILD / 'mock'}"))
-    assert on_mock.stderr.count("the CUDA path was left out") == 1, on_mock.stderr
+    (library,) = place.glob("lib/*/site-packages/steptrace/lib/steptrace")
+    for warnings, driver in enumerate(["", BUILD / "mock/libcuda.so.1"]):
+        job = [
+            "env",
+            f"LD_LIBRARY_PATH={library}",
+            f"LD_PRELOAD={driver}",
+            BUILD / "examples/native/trainer_cpu",
+        ]
+        said = call(command, "record", "-o", tmp_path / f"run{warnings}", "--", *job).stderr
+        assert said.count("the CUDA path was left out") == warnings
 
 
 @pytest.mark.exhaustive
