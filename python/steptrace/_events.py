@@ -1,6 +1,5 @@
 """Logs every operator with digests of what it read and wrote, through a dispatch mode."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import CodeType, FrameType
@@ -9,19 +8,20 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import _collectives, _forms, _memory, _native, _operators, _randomness
+from . import _collectives, _forms, _native, _observers, _operands, _operators, _randomness
 from ._arrivals import Arrivals, Exchange
 from ._entry import Entry
 from ._guard import guarded
 from ._host import HostWatch
-from ._native import Kind, Phase, Role
-from ._operators import Argument, Operator
+from ._native import Kind, Phase
+from ._observers import Seen
+from ._operators import Argument, Bound, Operator
 from ._places import Places
 from ._points import Points
 from ._sites import Site
 
-Bound = list[tuple[Argument, Any]]
 _SENT = Argument("sent", b"sent", True, False)
+_RECEIVED = Argument("received", b"received", False, True)
 
 
 class _Pending:
@@ -30,6 +30,7 @@ class _Pending:
         self.site = site
         self.size = size  # in bytes, of the storage that the operator may grow
         self.generator = generator
+        self.seen: Seen | None = None
         self.state = b"" if generator is None else _randomness.state_of(generator)
 
 
@@ -47,7 +48,8 @@ class Events(TorchDispatchMode):
         self._points = points
         self.places = Places(points, phase, module_call)
         self._replaying = replaying
-        self._scratch: set[int] = set()
+        self._operands = _operands.Operands()
+        self._observers = _observers.wanted()
         self._arrivals = Arrivals()
         Entry.on_use = self._arrivals.note_use
 
@@ -98,15 +100,15 @@ class Events(TorchDispatchMode):
         try:
             return func(*args, **kwargs)
         except Exception as error:
-            if pending := self._before(operator, operator.bind(args, kwargs)):
-                pending.entry.commit(_native.FAILED, error)
+            pending = self._before(operator, operator.bind(args, kwargs), partial(func, *args, **kwargs))
+            self._fail(pending, error)
             raise
 
     def _run(
         self, operator: Operator, bound: Bound, run: Callable[[], Any], kind: Kind = Kind.OPERATOR
     ) -> Any:
-        pending = self._before(operator, bound, kind)
-        result = _attempt(pending, run)
+        pending = self._before(operator, bound, run if kind is Kind.OPERATOR else None, kind)
+        result = self._attempt(pending, run)
         if pending is not None:
             self._after(pending, operator, bound, result if kind is Kind.OPERATOR else None)
         return result
@@ -116,13 +118,13 @@ class Events(TorchDispatchMode):
         namespace, _, name = operator.name.partition(".")
         form = _forms.FORMS.get(name) if namespace == "c10d" else None
         call = form and _forms.Call(form, [each.name for each in operator.arguments], args)
-        bound = [(_SENT, call.sent())] if call else operator.bind(args, kwargs)
-        pending = self._before(operator, bound)
+        bound = [(_SENT, call.sent()), (_RECEIVED, call.received())] if call else operator.bind(args, kwargs)
+        pending = self._before(operator, bound, run)
         own = _collectives.own
         outer = own.event, own.tickets
         own.event, own.tickets = pending.entry if pending else None, []
         try:
-            result, tickets = _attempt(pending, run), own.tickets
+            result, tickets = self._attempt(pending, run), own.tickets
         finally:
             own.event, own.tickets = outer
         if pending is not None and (call or (tickets and namespace == "_c10d_functional")):
@@ -131,9 +133,29 @@ class Events(TorchDispatchMode):
             self._after(pending, operator, bound, result)
         return result
 
+    def _attempt(self, pending: _Pending | None, run: Callable[[], Any]) -> Any:
+        try:
+            return run()
+        except Exception as error:
+            self._fail(pending, error)
+            raise
+
+    def _fail(self, pending: _Pending | None, error: Exception) -> None:
+        if pending is not None:
+            if pending.seen is not None:
+                for each in self._observers:
+                    guarded(each.failed)(pending.seen, error)
+            pending.entry.commit(_native.FAILED, error)
+
+    def _commit(self, pending: _Pending, result: Any, flags: int = 0) -> None:
+        if pending.seen is not None:
+            for each in self._observers:
+                each.after(pending.seen, result)
+        pending.entry.commit(flags)
+
     @guarded
     def _defer(self, pending: _Pending, operator: Operator, tickets: list[int], received: list[Any]) -> None:
-        pending.entry.commit()
+        self._commit(pending, received)
         self._arrivals.expect(
             Exchange(operator.name, pending.site, self.places.moment(), tickets, received, _native.step())
         )
@@ -147,99 +169,53 @@ class Events(TorchDispatchMode):
         if report:
             self.places.report_line(frame)
 
-    def _add(self, entry: Entry, label: bytes, role: Role, value: Any, flags: int = 0) -> None:
-        for item, tensor in _operators.tensors_in(value):
-            memory = _memory.of_tensor(tensor)
-            if memory is not None and memory.storage not in self._scratch:
-                entry.add_operand(label, role, memory, item, flags)
-
     @guarded
-    def _before(self, operator: Operator, bound: Bound, kind: Kind = Kind.OPERATOR) -> _Pending:
+    def _before(self, operator: Operator, bound: Bound, call: Any, kind: Kind = Kind.OPERATOR) -> _Pending:
+        """`call` is the operator with its arguments, as a partial, or None for a kernel."""
         if self.host is not None:
             self.host.check()
+        own = [pair for pair in bound if pair[0] is not _RECEIVED]  # that is the event of its arrival
         if self._arrivals.expected:
-            self._arrivals.note_uses(_forms.flatten([value for _, value in bound]))
+            self._arrivals.note_uses(_forms.flatten([value for _, value in own]))
         site = self.places.site()
-        entry = Entry(kind, operator.name, site, *self.places.moment(), _operators.scalars_of(bound))
-        for argument, value in bound:
-            if argument.is_read:
-                self._add(entry, argument.label, Role.READ, value, _native.IN_PLACE * argument.is_written)
-        entry.start()
+        entry = Entry(kind, operator.name, site, *self.places.moment(), _operators.scalars_of(own))
+        self._operands.add_reads(entry, own)
         size = bound[0][1].untyped_storage().nbytes() if operator.resizes else 0
-        return _Pending(entry, site, _generator_of(bound) if operator.is_random else None, size)
+        pending = _Pending(entry, site, _operands.generator_of(bound) if operator.is_random else None, size)
+        if self._observers and entry.handle:
+            parts = (None, (), {}) if call is None else (call.func, call.args, call.keywords)
+            place = _native.ordinal(entry.handle), _native.step()
+            is_exchange = "c10d" in operator.name.partition(".")[0]
+            pending.seen = Seen(*place, operator, bound, *parts, entry, site, pending.generator, is_exchange)
+            for each in self._observers:
+                each.before(pending.seen)
+        entry.start()
+        return pending
 
     @guarded
     def _after(self, pending: _Pending, operator: Operator, bound: Bound, result: Any) -> None:
-        entry = pending.entry
         allocates = operator.allocates or (
             operator.resizes and result.untyped_storage().nbytes() > pending.size
         )
         if allocates and not self._fill(result, pending.size):
-            entry.commit(_native.UNWRITTEN)
+            self._commit(pending, result, _native.UNWRITTEN)
             return
-        written = {id(value) for argument, value in bound if argument.is_written}
-        for argument, value in bound:
-            if argument.is_written:
-                self._add(entry, argument.label, Role.WRITE, value)
-        results = result if isinstance(result, tuple) else (result,)
-        for index, value in enumerate(results):
-            if index in operator.scratch_results and isinstance(value, torch.Tensor):
-                self._scratch.add(_memory.storages.number(value.untyped_storage()))
-            elif id(value) not in written:
-                self._add(entry, b"result %d" % index if len(results) > 1 else b"result", Role.WRITE, value)
+        self._operands.add_writes(pending.entry, operator, bound, result)
         self._add_draw(pending)
         is_host_read = isinstance(result, bool | int | float | complex)
-        entry.commit(
-            _native.UNWRITTEN * allocates
-            | _native.HOST_READ * is_host_read
-            | _native.UNOBSERVED * operator.is_opaque
-        )
+        flags = _native.UNWRITTEN * allocates | _native.HOST_READ * is_host_read
+        self._commit(pending, result, flags | _native.UNOBSERVED * operator.is_opaque)
 
     def _fill(self, fresh: torch.Tensor, start: int) -> bool:
-        """Leftovers in fresh memory would make equal replays differ. False if they stay."""
-        fills = torch._C._get_deterministic_fill_uninitialized_memory()
         wish = _native.fill()
-        if wish < 0 and fills and torch.are_deterministic_algorithms_enabled():
-            return True
-        if self._replaying and _memory.local_part(fresh) is fresh:
-            with contextlib.suppress(RuntimeError):
-                space = torch.empty(0, dtype=torch.uint8, device=fresh.device).set_(fresh.untyped_storage())
-                space[start:].fill_(max(0, wish))
-                return True
-        return False
+        return _operands.is_filled_by_torch(wish) or (self._replaying and _operands.fill(fresh, start, wish))
 
     def _add_draw(self, pending: _Pending) -> None:
-        """A generator that advanced counts as read and written, so randomness is followed like data."""
         generator = pending.generator
         state = b"" if generator is None else _randomness.state_of(generator)
         if state == pending.state:
             return
-        name = _native.encode(self._points.randomness.name_of(generator))
-        for role, each in ((Role.READ, pending.state), (Role.WRITE, state)):
-            pending.entry.add_operand(
-                name, role, _randomness.memory_of(generator, each), -1, _native.GENERATOR
-            )
+        name = self._points.randomness.name_of(generator)
+        _operands.add_draw(pending.entry, name, generator, pending.state, state)
         if self.host is not None:
             self.host.forget_changes()
-
-
-def _attempt(pending: _Pending | None, run: Callable[[], Any]) -> Any:
-    try:
-        return run()
-    except Exception as error:
-        if pending is not None:
-            pending.entry.commit(_native.FAILED, error)
-        raise
-
-
-def _generator_of(bound: Bound) -> Any:
-    named = {argument.name: value for argument, value in bound}
-    if named.get("generator") is not None:
-        return named["generator"]
-    devices = (tensor.device for value in named.values() for _, tensor in _operators.tensors_in(value))
-    device = named.get("device") or next(devices, torch.device("cpu"))
-    if device.type == "cuda" and torch.cuda.is_initialized():
-        return torch.cuda.default_generators[
-            torch.cuda.current_device() if device.index is None else device.index
-        ]
-    return torch.default_generator

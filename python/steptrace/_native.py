@@ -22,6 +22,7 @@ class Kind(IntEnum):
     FAILURE = 3
     EXIT = 4
     TRAIL = 12
+    TAPE = 14
     ORIGIN = 16
     SNAPSHOT = 17
     TOP = 18
@@ -61,6 +62,7 @@ class Role(IntEnum):
     WRITE = 33
     SETTING = 50
     SOURCE = 51
+    NOTE = 52
 
 
 class SiteStruct(ctypes.Structure):
@@ -136,6 +138,9 @@ point_flags = _bind("point_flags", c_uint32, c_int64)
 point_value = _bind("point_value", c_int, c_int64, c_uint32, POINTER(RecordedStruct))
 matches = _bind("matches", c_int, c_int64, c_uint32, c_char_p, c_char_p)
 restore = _bind("restore", c_int, c_int64, c_uint32, c_char_p, c_char_p)
+ordinal = _bind("private_ordinal", c_int32, c_void_p)
+digest = _bind("private_digest", c_uint64, c_void_p, c_int64, c_uint32)
+planned = _bind("private_planned", c_int64, c_int64, POINTER(SiteStruct))
 
 
 def encode(text: str) -> bytes:

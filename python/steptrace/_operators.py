@@ -58,6 +58,9 @@ class Argument(NamedTuple):
     is_written: bool
 
 
+Bound = list[tuple[Argument, Any]]
+
+
 class Operator(NamedTuple):
     name: str
     arguments: tuple[Argument, ...]
@@ -68,7 +71,7 @@ class Operator(NamedTuple):
     is_opaque: bool = False  # it runs operators that are not seen
     resizes: bool = False
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[Argument, Any]]:
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
         named = [(each, kwargs[each.name]) for each in self.arguments[len(args) :] if each.name in kwargs]
         return [*zip(self.arguments, args, strict=False), *named]
 
@@ -131,6 +134,17 @@ def tensors_in(value: Any) -> Iterator[tuple[int, torch.Tensor]]:
         yield from ((index, each) for index, each in enumerate(value) if isinstance(each, torch.Tensor))
 
 
+def outputs(bound: Bound, result: Any) -> Iterator[tuple[bytes, int, torch.Tensor]]:
+    """All that an event wrote, with each tensor's label and its place in its list."""
+    written = [(argument.label, value) for argument, value in bound if argument.is_written]
+    known = {id(value) for _, value in written}
+    results = result if isinstance(result, tuple) else (result,)
+    for index, value in enumerate(results):
+        if id(value) not in known:
+            written.append((b"result %d" % index if len(results) > 1 else b"result", value))
+    return ((label, item, tensor) for label, value in written for item, tensor in tensors_in(value))
+
+
 def _plain(value: object) -> str:
     """Other objects print their addresses, which differ between runs."""
     known = (complex, torch.dtype, torch.device, torch.layout, torch.memory_format)
@@ -140,7 +154,7 @@ def _plain(value: object) -> str:
 _dump = json.JSONEncoder(default=_plain, check_circular=False).encode
 
 
-def scalars_of(bound: list[tuple[Argument, Any]]) -> str:
+def scalars_of(bound: Bound) -> str:
     scalars = {
         argument.name: value
         for argument, value in bound

@@ -1,0 +1,48 @@
+"""Code that looks at each event, in a replayed job or in the runner of a tape."""
+
+import importlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native
+from ._entry import Entry
+from ._operators import Bound, Operator
+from ._sites import Site
+
+
+@dataclass
+class Seen:
+    ordinal: int
+    step: int
+    operator: Operator
+    bound: Bound
+    func: Any  # None for a generated kernel, and for what the runner applies as data
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    entry: Entry  # not committed yet
+    site: Site
+    generator: Any = None  # that the operator may draw from
+    is_exchange: bool = False  # it calls a collective, so what it writes may still be in flight
+    # In the runner, after the operator: overwrites its outputs with the recorded ones, if the tape has them.
+    recorded: Callable[[], bool] = lambda: False
+
+
+class Observer:
+    """Its methods run unseen by dispatch modes."""
+
+    def before(self, event: Seen) -> None:
+        pass
+
+    def after(self, event: Seen, result: Any) -> None:
+        pass
+
+    def failed(self, event: Seen, error: BaseException) -> None:
+        pass
+
+
+def wanted() -> list[Observer]:
+    """Those of the adapter's own modules that the command has named."""
+    names = os.environ.get("STEPTRACE_HOOK", "") if _native.mode() == _native.REPLAY else ""
+    return [importlib.import_module(f"steptrace.{name}").observer() for name in names.split(",") if name]
