@@ -98,7 +98,7 @@ static inline size_t st_log_index(const st_log *log, const st_entry *entry)
 
 static inline bool st_entry_is_point(const st_entry *entry)
 {
-    return entry->kind >= STEPTRACE_ORIGIN && entry->kind < STEPTRACE_OPERATOR;
+    return entry->kind >= STEPTRACE_ORIGIN && entry->kind <= STEPTRACE_UPDATE;
 }
 
 static inline bool st_entry_is_traffic(const st_entry *entry)

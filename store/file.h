@@ -41,4 +41,10 @@ bool st_file_write(const st_store *store, const char *name, const st_log *log, c
 /* Fills an empty log. Blobs are left on disk, and name their file by its absolute path. */
 bool st_file_read(st_store *store, const char *name, st_log *log, st_error *error);
 
+/* A file that stands alone, anywhere and under any name. It carries `kind` in place of a name. */
+#define ST_PACK_NAME "pack"
+bool st_lone_file_write(const char *path, const char *run, const char *kind, const st_log *log,
+                        st_error *error);
+bool st_lone_file_read(const char *path, const char *kind, st_log *log, st_error *error);
+
 #endif

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -150,27 +151,40 @@ static int version_needed(hid_t file, bool sealed)
     return sealed || oldest_reader > version ? oldest_reader : version;
 }
 
-bool st_file_read(st_store *store, const char *name, st_log *log, st_error *error)
+static bool is_self_contained(const st_log *log, st_error *error)
 {
-    st_path path;
+    for (size_t i = 0; i < log->blobs.count; i++)
+        if (log->blobs.items[i].file)
+            return st_fail(error, "blob %zu names another file", i);
+    return true;
+}
+
+typedef struct {
+    st_path path, shown;
+    const char *name; /* in its store */
+    bool is_lone;
+} source;
+
+static bool read_file(st_store *store, const source *from, st_log *log, st_error *error)
+{
     struct stat status;
-    int descriptor = -1;
-    if (st_path_set(path, "%s/%s", store->root, name) && stat(path, &status) == 0)
-        descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int descriptor =
+        stat(from->path, &status) == 0 ? open(from->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
     if (descriptor < 0) {
         error->damage = errno == ENOENT;
-        return st_fail(error, "cannot read %s/%s: %s", store->shown, name, strerror(errno));
+        return st_fail(error, "cannot read %s: %s", from->shown, strerror(errno));
     }
     st_extent extent;
     bool read = st_seal_check(descriptor, &extent, error);
     close(descriptor);
 
-    hid_t file = S_ISREG(status.st_mode) ? H5Fopen(path, H5F_ACC_RDONLY, st_schema_get()->access) : -1;
+    hid_t file = S_ISREG(status.st_mode) ? H5Fopen(from->path, H5F_ACC_RDONLY, st_schema_get()->access) : -1;
     int needed = version_needed(file, read);
     read = read && needed <= ST_FORMAT_VERSION && (file >= 0 || st_fail(error, "HDF5 cannot open it")) &&
-           check_identity(store, file, name, error) &&
+           check_identity(store, file, from->name, error) &&
            (read_tables(file, (size_t)status.st_size, log) || st_fail(error, "its tables cannot be read")) &&
-           locate_blobs(log, path, extent, error) && st_log_adopt(log, error);
+           (!from->is_lone || is_self_contained(log, error)) &&
+           locate_blobs(log, from->path, extent, error) && st_log_adopt(log, error);
     if (file >= 0)
         H5Fclose(file);
     if (read)
@@ -178,8 +192,27 @@ bool st_file_read(st_store *store, const char *name, st_log *log, st_error *erro
     st_log_free(log);
     if (needed > ST_FORMAT_VERSION)
         return st_fail(error,
-                       "%s/%s is in format %d, which is newer than this steptrace (format %d). "
+                       "%s is in format %d, which is newer than this steptrace (format %d). "
                        "Next: upgrade steptrace",
-                       store->shown, name, needed, ST_FORMAT_VERSION);
-    return st_fail_damaged(error, "%s/%s is damaged: %s", store->shown, name, error->text);
+                       from->shown, needed, ST_FORMAT_VERSION);
+    if (from->is_lone)
+        return st_fail_damaged(error, "%s is damaged, or is no %s: %s", from->shown, from->name, error->text);
+    return st_fail_damaged(error, "%s is damaged: %s", from->shown, error->text);
+}
+
+bool st_file_read(st_store *store, const char *name, st_log *log, st_error *error)
+{
+    source from = {.name = name};
+    st_path_set(from.shown, "%s/%s", store->shown, name);
+    if (!st_path_set(from.path, "%s/%s", store->root, name))
+        return st_fail(error, "cannot read %s: %s", from.shown, strerror(errno));
+    return read_file(store, &from, log, error);
+}
+
+bool st_lone_file_read(const char *path, const char *kind, st_log *log, st_error *error)
+{
+    source from = {.name = kind, .is_lone = true};
+    if (!st_path_set(from.shown, "%s", path) || !realpath(path, from.path))
+        return st_fail(error, "cannot read %s: %s", path, strerror(errno));
+    return read_file(&(st_store){0}, &from, log, error);
 }

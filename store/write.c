@@ -106,21 +106,20 @@ static bool publish(const char *from, const char *to)
     return errno == EINVAL && link(from, to) == 0; /* NFS lacks the flag */
 }
 
-bool st_file_write(const st_store *store, const char *name, const st_log *log, const char *bytes,
-                   bool durable, st_error *error)
+/* False with errno set. */
+static bool write_file(const char *path, const char *run, const char *name, const st_log *log,
+                       const char *bytes, bool durable)
 {
-    st_path path;
+    if (log->exhausted) {
+        errno = ENOMEM;
+        return false;
+    }
     st_path partial;
-    st_path full;
-    st_store_full_name(full, store, name);
-    if (log->exhausted)
-        return st_fail(error, "cannot write %s/%s: out of memory", store->shown, name);
     int file = -1;
-    if (st_path_set(path, "%s/%s", store->root, name) &&
-        st_path_set(partial, "%s.%d.partial", path, getpid()))
+    if (st_path_set(partial, "%s.%d.partial", path, getpid()))
         file = open(partial, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     st_extent extent = {ST_SEAL_SIZE, 0};
-    bool written = file >= 0 && write_tables(partial, store->run, full, log, &extent) &&
+    bool written = file >= 0 && write_tables(partial, run, name, log, &extent) &&
                    write_blobs(file, log, bytes, extent) && st_seal_write(file, extent) &&
                    (!durable || fsync(file) == 0) && publish(partial, path);
     int cause = errno;
@@ -128,5 +127,24 @@ bool st_file_write(const st_store *store, const char *name, const st_log *log, c
         close(file);
         unlink(partial);
     }
-    return written || st_fail(error, "cannot write %s/%s: %s", store->shown, name, strerror(cause));
+    errno = cause;
+    return written;
+}
+
+bool st_file_write(const st_store *store, const char *name, const st_log *log, const char *bytes,
+                   bool durable, st_error *error)
+{
+    st_path path;
+    st_path full;
+    st_store_full_name(full, store, name);
+    return (st_path_set(path, "%s/%s", store->root, name) &&
+            write_file(path, store->run, full, log, bytes, durable)) ||
+           st_fail(error, "cannot write %s/%s: %s", store->shown, name, strerror(errno));
+}
+
+bool st_lone_file_write(const char *path, const char *run, const char *kind, const st_log *log,
+                        st_error *error)
+{
+    return write_file(path, run, kind, log, log->bytes.items, true) ||
+           st_fail(error, "cannot write %s: %s", path, strerror(errno));
 }

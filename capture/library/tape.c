@@ -11,7 +11,8 @@ uint64_t steptrace_private_digest(void *bytes, int64_t size, uint32_t flags)
 {
     int saved_errno = errno;
     st_summary summary;
-    bool read = st_summarise_anywhere(&(st_tensor){bytes, 1, 1, (int64_t[]){size, 1}}, ST_OPAQUE, flags, &summary);
+    bool read =
+        st_summarise_anywhere(&(st_tensor){bytes, 1, 1, (int64_t[]){size, 1}}, ST_OPAQUE, flags, &summary);
     errno = saved_errno;
     return read ? summary.digest.low : 0;
 }

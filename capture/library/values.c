@@ -54,7 +54,8 @@ bool st_entry_wants_bytes(struct steptrace_entry *entry, const st_value *value)
 {
     if (!(value->flags & STEPTRACE_STORE) || st_entry_row(entry)->kind == STEPTRACE_SNAPSHOT)
         return false;
-    if (st_value_is_text(&entry->log, value) || value->role == STEPTRACE_READ || value->role == STEPTRACE_NOTE)
+    if (st_value_is_text(&entry->log, value) || value->role == STEPTRACE_READ ||
+        value->role == STEPTRACE_NOTE)
         return true;
     ST_LOCKED;
     if (entry->mode != STEPTRACE_RECORD || session->spool.total_size <= session->record_budget)

@@ -23,7 +23,6 @@ class Kind(IntEnum):
     FAILURE = 3
     EXIT = 4
     TRAIL = 12
-    TAPE = 14
     EXCHANGE = 13
     SHARDS = 14
     ALONE = 15
@@ -34,6 +33,7 @@ class Kind(IntEnum):
     CALL = 20
     BACKWARD = 21
     UPDATE = 22
+    TAPE = 31
     OPERATOR = 32
     HOST = 33
     KERNEL = 34

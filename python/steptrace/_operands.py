@@ -23,7 +23,9 @@ class Operands:
     def add_reads(self, entry: Entry, bound: Bound) -> None:
         for argument, value in bound:
             for item, tensor in _operators.tensors_in(value) if argument.is_read else ():
-                self.add(entry, argument.label, Role.READ, item, tensor, _native.IN_PLACE * argument.is_written)
+                self.add(
+                    entry, argument.label, Role.READ, item, tensor, _native.IN_PLACE * argument.is_written
+                )
 
     def add_writes(self, entry: Entry, operator: Operator, bound: Bound, result: Any) -> None:
         for index in operator.scratch_results:

@@ -31,7 +31,10 @@ _SWITCHES: dict[str, Switch] = {
         lambda name: torch.set_default_dtype(named("dtype", name)),
     ),
     "deterministic": (
-        lambda: [torch._C._get_deterministic_algorithms(), torch._C._get_deterministic_algorithms_warn_only()],
+        lambda: [
+            torch._C._get_deterministic_algorithms(),
+            torch._C._get_deterministic_algorithms_warn_only(),
+        ],
         lambda pair: torch._C._set_deterministic_algorithms(pair[0], warn_only=pair[1]),
     ),
     "deterministic fill": (
@@ -46,7 +49,11 @@ _SWITCHES: dict[str, Switch] = {
     },
     **{
         f"cublas.{name}": _attribute(torch.backends.cuda.matmul, f"allow_{name}")
-        for name in ("fp16_reduced_precision_reduction", "bf16_reduced_precision_reduction", "fp16_accumulation")
+        for name in (
+            "fp16_reduced_precision_reduction",
+            "bf16_reduced_precision_reduction",
+            "fp16_accumulation",
+        )
     },
     **{f"float32 {backend}.{op}": _precision(backend, op) for backend, op in _PRECISIONS},
 }

@@ -45,16 +45,26 @@ def _spans(value: Any) -> Iterator[Span]:
 
 
 def _form(tensor: torch.Tensor) -> dict[str, Any]:
-    return {"dtype": _memory.dtype_name(tensor.dtype).decode(), "shape": tensor.shape, "strides": tensor.stride()}
+    return {
+        "dtype": _memory.dtype_name(tensor.dtype).decode(),
+        "shape": tensor.shape,
+        "strides": tensor.stride(),
+    }
 
 
 def _describe(tensor: torch.Tensor) -> dict[str, Any]:
     parts = _parts(tensor)
     if tensor.layout is torch.sparse_coo:
-        return {"sparse": list(map(_describe, parts)), "shape": tensor.shape, "coalesced": tensor.is_coalesced()}
+        return {
+            "sparse": list(map(_describe, parts)),
+            "shape": tensor.shape,
+            "coalesced": tensor.is_coalesced(),
+        }
     span = span_of(tensor)
     node = {"storage": span.account.declare(span.storage), "offset": tensor.storage_offset(), **_form(tensor)}
-    return node | {name: True for name, is_set in (("conj", tensor.is_conj()), ("neg", tensor.is_neg())) if is_set}
+    return node | {
+        name: True for name, is_set in (("conj", tensor.is_conj()), ("neg", tensor.is_neg())) if is_set
+    }
 
 
 def _describe_form(tensor: torch.Tensor) -> dict[str, Any]:
@@ -172,7 +182,9 @@ class Taper(Observer):
         self._provide(event)
         nodes = {
             argument.name: encode(
-                value, _describe if argument.is_read or argument.is_written else _describe_form, self._note_generator
+                value,
+                _describe if argument.is_read or argument.is_written else _describe_form,
+                self._note_generator,
             )
             for argument, value in event.bound
         }

@@ -73,7 +73,11 @@ class Span(NamedTuple):
 def span_of(tensor: torch.Tensor) -> Span:
     start = int(tensor.storage_offset()) * tensor.element_size()
     length = _memory.extent(tensor.shape, tensor.stride()) * tensor.element_size()
-    return Span(tensor.untyped_storage(), start, start + length) if length else Span(tensor.untyped_storage(), 0, 0)
+    return (
+        Span(tensor.untyped_storage(), start, start + length)
+        if length
+        else Span(tensor.untyped_storage(), 0, 0)
+    )
 
 
 class Account:
@@ -99,7 +103,14 @@ class Account:
             self._declared = size
             shift = address % HOST_ALIGNMENT if storage.device.type == "cpu" else 0
             number = _memory.storages.number(storage)
-            emit("storage", storage=self.id, size=size, device=str(storage.device), misaligned=shift, number=number)
+            emit(
+                "storage",
+                storage=self.id,
+                size=size,
+                device=str(storage.device),
+                misaligned=shift,
+                number=number,
+            )
         return self.id
 
     def _overlap(self, span: Span) -> slice:
@@ -128,7 +139,9 @@ class Account:
         def rest(of: Piece, start: int, stop: int) -> list[Piece]:
             if start >= stop:
                 return []
-            return [Piece(start, stop, None if of.digest is None else _digest(span.storage, start, stop), of.why)]
+            return [
+                Piece(start, stop, None if of.digest is None else _digest(span.storage, start, stop), of.why)
+            ]
 
         overlap = self._overlap(span)
         if old := self._pieces[overlap]:

@@ -11,7 +11,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _admission, _memory, _native, _observers, _operands, _operators, _randomness, _settings, _switches
+from . import (
+    _admission,
+    _memory,
+    _native,
+    _observers,
+    _operands,
+    _operators,
+    _randomness,
+    _settings,
+    _switches,
+)
 from ._entry import Entry
 from ._native import Kind, Role
 from ._observers import Seen
@@ -68,7 +78,9 @@ class Runner:
     def __init__(self, tape: list[Step]) -> None:
         self._tape = tape
         has_gpu = any(step.detail["device"] != "cpu" for step in tape if step.name == "storage")
-        self.to_cpu = has_gpu and (os.environ.get("STEPTRACE_DEVICE") == "cpu" or not torch.cuda.is_available())
+        self.to_cpu = has_gpu and (
+            os.environ.get("STEPTRACE_DEVICE") == "cpu" or not torch.cuda.is_available()
+        )
         if has_gpu and not self.to_cpu:
             torch.cuda.init()  # type: ignore[no-untyped-call]
         self._storages = Storages(self.to_cpu)
@@ -193,7 +205,9 @@ class Runner:
         except Exception as error:
             event.error = error
             return
-        if (seen.operator.allocates or seen.operator.resizes) and not _operands.is_filled_by_torch(self._fill):
+        if (seen.operator.allocates or seen.operator.resizes) and not _operands.is_filled_by_torch(
+            self._fill
+        ):
             _operands.fill(event.result, size, self._fill)
 
     def _load_recorded(self, event: _Open) -> bool:
@@ -217,7 +231,9 @@ class Runner:
         self._operands.add_writes(seen.entry, seen.operator, seen.bound, event.result)
         self._add_listed(seen.entry, step)
         if seen.generator is not None:
-            _operands.add_draw(seen.entry, "", seen.generator, event.state, _randomness.state_of(seen.generator))
+            _operands.add_draw(
+                seen.entry, "", seen.generator, event.state, _randomness.state_of(seen.generator)
+            )
         pairs = [(node, each) for node, each in zip(nodes, outputs, strict=False) if node is not None]
         for node, output in pairs:
             self._storages.adopt(node, output)

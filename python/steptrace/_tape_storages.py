@@ -70,7 +70,9 @@ class Storages:
         if "sparse" in node:
             indices, values = map(self.tensor, node["sparse"])
             coalesced = bool(node["coalesced"])
-            return torch.sparse_coo_tensor(indices, values, shape, is_coalesced=coalesced, check_invariants=True)
+            return torch.sparse_coo_tensor(
+                indices, values, shape, is_coalesced=coalesced, check_invariants=True
+            )
         dtype, strides, offset = named("dtype", node["dtype"]), node["strides"], node.get("offset", 0)
         _counts(*shape, *strides, offset)
         if node["storage"] == 0:

@@ -1,0 +1,248 @@
+/* Making a pack: choosing the step, taping a replay of it, and writing what may leave the machine. */
+#include "base/text.h"
+#include "base/value.h"
+#include "bisect/blame.h"
+#include "bisect/saved.h"
+#include "bisect/search.h"
+#include "pack/pack.h"
+#include "replay/ending.h"
+#include "store/cursor.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    st_trace *trace;
+    const st_pack_order *order;
+    st_saved saved;
+    st_request request;
+    st_replay replay;
+} packer;
+
+static bool check_place(const char *path, st_error *error)
+{
+    struct stat status;
+    if (lstat(path, &status) == 0)
+        return st_fail(error, "%s exists, and is left as it is. Next: choose another name after -o", path);
+    st_path directory;
+    return (errno == ENOENT && st_path_set(directory, "%s", path) && path[strlen(path) - 1] != '/' &&
+            access(dirname(directory), W_OK) == 0) ||
+           st_fail(error, "cannot write %s: %s. Next: choose another path after -o", path, strerror(errno));
+}
+
+static bool check_rank(const st_trace *trace, int64_t rank, st_error *error)
+{
+    if (rank < 0 || st_trace_rank(trace, rank))
+        return true;
+    st_numbers ranks = {0};
+    for (size_t i = 0; i < trace->ranks.count; i++)
+        ST_ADD(ranks, trace->ranks.items[i].number);
+    st_error_set(error, "%s has no rank %" PRId64 "%s%s. Next: steptrace show %s", trace->store.shown, rank,
+                 ranks.count ? ", only " : "",
+                 ranks.count ? st_show_ranks(ranks.items, ranks.count).text : "", trace->store.shown);
+    free(ranks.items);
+    return false;
+}
+
+static bool find_verdict(packer *self, st_error *error)
+{
+    st_saved *saved = &self->saved;
+    if (!st_verdict_load(saved, self->trace, error))
+        return false;
+    if (saved->exists && !saved->is_early)
+        return true;
+    st_outcome outcome;
+    bool done = st_outcome_read(&outcome, self->trace, error);
+    if (done && outcome.symptom.kind) {
+        st_say("%s has no verdict yet, so it is bisected first", self->trace->store.shown);
+        st_verdict_free(&saved->verdict);
+        saved->verdict = (st_verdict){0};
+        done = saved->exists = st_bisect_one(&saved->verdict, self->trace, &self->order->options, error);
+        if (done)
+            st_verdict_save(&saved->verdict, self->trace, NULL);
+    }
+    st_outcome_free(&outcome);
+    return done;
+}
+
+/* The likeliest cause that is in a step and on a rank, where -1 stands for any. */
+static const st_finding *finding_in(const st_verdict *verdict, int64_t step, int64_t rank)
+{
+    for (size_t i = 0; i < verdict->findings.count; i++) {
+        const st_finding *finding = &verdict->findings.items[i];
+        if ((step < 0 || finding->step == step) && (rank < 0 || finding->rank == rank))
+            return finding;
+    }
+    return NULL;
+}
+
+static bool choose_step(packer *self, st_error *error)
+{
+    const st_verdict *verdict = &self->saved.verdict;
+    const st_symptom *symptom = verdict->symptom.kind ? &verdict->symptom : NULL;
+    int64_t step = self->order->step;
+    int64_t rank = self->order->rank;
+    const st_finding *finding = finding_in(verdict, step, -1);
+    step = step >= 0 ? step : finding ? finding->step : symptom ? symptom->step : -1;
+    if (step < 0 || self->trace->ranks.count == 0)
+        return st_fail(error, "%s has no failure whose step could be packed. Next: add --step N",
+                       self->trace->store.shown);
+    if (rank < 0)
+        rank = finding && finding->rank >= 0                          ? finding->rank
+               : symptom && st_trace_rank(self->trace, symptom->rank) ? symptom->rank
+                                                                      : self->trace->ranks.items[0].number;
+    self->request = (st_request){self->order->options, .first = step, .last = step, .rank = rank};
+    self->request.deadlocks = finding && strcmp(finding->kind, "collective_mismatch") == 0;
+    if (finding && strcmp(finding->kind, "uninitialised_read") == 0)
+        self->request.fill = ST_FILL_ONES;
+    return check_rank(self->trace, rank, error);
+}
+
+static const st_entry *find_failing(const packer *self)
+{
+    const st_log *log = &self->replay.log;
+    const st_verdict *verdict = &self->saved.verdict;
+    int64_t step = self->request.last;
+    for (size_t i = 0; i < verdict->findings.count; i++) {
+        const st_finding *finding = &verdict->findings.items[i];
+        const st_entry *event = st_event_of_finding(log, finding);
+        if (event && finding->step == step && finding->rank == self->request.rank)
+            return event;
+    }
+    const st_entry *last = st_find_unfinished(log);
+    const st_entry *failure = st_find_entry(log, step, STEPTRACE_FAILURE);
+    ST_EACH_ENTRY (entry, log)
+        if (failure && st_entry_is_work(entry) && entry->flags & STEPTRACE_FAILED &&
+            (entry->error == failure->error || entry->flags & STEPTRACE_FAULTED))
+            last = entry;
+    return last && last->step == step ? st_outermost_event(log, last) : NULL;
+}
+
+/* What such an event wrote is on the tape only as far as other operators read it. */
+static bool lacks_effects(const st_log *log, const st_entry *event)
+{
+    ST_EACH_ENTRY (entry, log)
+        if (st_tape_event(log, entry) == event->ordinal && strcmp(st_log_text(log, entry->name), "data") == 0)
+            return event->kind == STEPTRACE_KERNEL &&
+                   !(event->flags & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED));
+    return false;
+}
+
+static bool tape(packer *self, st_error *error)
+{
+    const char *keep = self->order->keep ? self->order->keep : "";
+    if (!st_tape_record(&self->replay, self->trace, &self->request, keep, error))
+        return false;
+    const st_entry *failing = find_failing(self);
+    if (!failing || strcmp(keep, "all") == 0 || !lacks_effects(&self->replay.log, failing))
+        return true;
+    st_say("the failing event is no operator, so another replay keeps all that it reads and writes");
+    char *more = st_format("%s,%d", keep, failing->ordinal);
+    st_replay_free(&self->replay);
+    bool ran = st_tape_record(&self->replay, self->trace, &self->request, more, error);
+    free(more);
+    return ran;
+}
+
+static void add_label(st_log *log, const packer *self)
+{
+    const st_replay *replay = &self->replay;
+    const st_entry *failing = find_failing(self);
+    st_log_add_entry(log, (st_entry){.kind = STEPTRACE_LAUNCH,
+                                     .step = self->request.last,
+                                     .time = st_wall_time(),
+                                     .ordinal = -1,
+                                     .parent = -1});
+    st_log_add_number(log, STEPTRACE_SETTING, "rank", self->request.rank);
+    st_log_add_number(log, STEPTRACE_SETTING, "ranks", (int64_t)self->trace->ranks.count);
+    st_log_add_number(log, STEPTRACE_SETTING, "event", failing ? failing->ordinal : -1);
+    st_log_add_number(log, STEPTRACE_SETTING, "fidelity", replay->fidelity);
+    st_log_add_number(log, STEPTRACE_SETTING, "stalled", replay->timed_out);
+    if (self->request.fill == ST_FILL_ONES)
+        st_log_add_text(log, STEPTRACE_NOTE, "",
+                        "Fresh memory holds NaN in this pack, in place of the recording's leftovers.");
+    if (replay->fidelity == ST_DIVERGED) {
+        char *note = st_format("The replay that made this pack differed from the recording: %s.",
+                               replay->comparison.difference);
+        st_log_add_text(log, STEPTRACE_NOTE, "", note);
+        free(note);
+    }
+}
+
+/* Points keep their digests, but not the job's variables. */
+static void add_point(st_log *log, const st_log *from, const st_entry *point)
+{
+    st_entry bare = *point;
+    bare.value_count = 0;
+    st_log_copy_entry(log, from, &bare);
+    ST_EACH_VALUE (value, from, point) {
+        if (st_value_is_text(from, value))
+            continue;
+        st_value copy = *value;
+        copy.name = st_log_intern(log, st_log_text(from, value->name));
+        copy.dtype = st_log_intern(log, st_log_text(from, value->dtype));
+        copy.flags &= (uint16_t)~STEPTRACE_STORE;
+        st_log_add_value(log, copy, st_value_tensor(from, value).layout);
+    }
+}
+
+/* A replay that ends in its first step has not said what it runs on. */
+static bool add_settings(st_log *log, packer *self, st_error *error)
+{
+    st_log first = {0};
+    const st_log *from = &self->replay.log;
+    bool read = true;
+    if (!st_find_entry(from, -1, STEPTRACE_SETTINGS)) {
+        read =
+            st_read_steps(self->trace, st_trace_rank(self->trace, self->request.rank), 0, 0, &first, error);
+        from = &first;
+    }
+    const st_entry *settings = st_find_entry(from, -1, STEPTRACE_SETTINGS);
+    if (settings)
+        st_log_copy_entry(log, from, settings);
+    st_log_free(&first);
+    return read;
+}
+
+static void add_step(st_log *log, const st_log *from, int64_t step)
+{
+    ST_EACH_ENTRY (entry, from) {
+        if (entry->step != step)
+            continue;
+        if (st_entry_is_point(entry))
+            add_point(log, from, entry);
+        else if (entry->kind == ST_TAPE_ENTRY || entry->kind == STEPTRACE_FAILURE ||
+                 st_entry_is_event(entry) || st_entry_is_traffic(entry))
+            st_log_copy_entry(log, from, entry);
+    }
+}
+
+static bool write_pack(packer *self, st_error *error)
+{
+    st_log log = {0};
+    add_label(&log, self);
+    if (self->saved.exists)
+        st_verdict_to_log(&log, &self->saved.verdict);
+    bool written = add_settings(&log, self, error);
+    add_step(&log, &self->replay.log, self->request.last);
+    written = written &&
+              (st_lone_file_write(self->order->path, self->trace->store.run, ST_PACK_NAME, &log, error) ||
+               st_fail(error, "%s. Next: choose another path after -o", error->text));
+    st_log_free(&log);
+    return written;
+}
+
+bool st_pack_make(st_trace *trace, const st_pack_order *order, st_error *error)
+{
+    packer self = {trace, order, .saved = {0}};
+    bool made = check_place(order->path, error) && check_rank(trace, order->rank, error) &&
+                find_verdict(&self, error) && choose_step(&self, error) && tape(&self, error) &&
+                write_pack(&self, error);
+    st_replay_free(&self.replay);
+    st_saved_free(&self.saved);
+    return made;
+}
