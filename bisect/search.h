@@ -2,7 +2,7 @@
 #ifndef ST_SEARCH_H
 #define ST_SEARCH_H
 
-#include "bisect/outcome.h"
+#include "bisect/difference.h"
 
 /* Free the verdict even if these fail. */
 bool st_bisect_one(st_verdict *verdict, st_trace *trace, const st_replay_options *options, st_error *error);
@@ -25,6 +25,10 @@ void st_window_expire(st_window *window);
 
 /* From now on the window shows this rank, and findings are of it. */
 void st_window_focus(st_window *window, int64_t rank, st_verdict *verdict);
+
+/* Adds a finding from the logs that two windows hold, the good run's first, and runs nothing. False if they
+ * accuse nothing. */
+bool st_blame_from_logs(st_verdict *verdict, const st_difference *difference, const st_window *windows);
 
 /* The words that open this trace again. The caller frees them. */
 char *st_trace_arguments(const st_trace *trace);

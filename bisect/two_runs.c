@@ -60,15 +60,20 @@ static void focus_on_number(search *self, int64_t number)
     focus(self, (size_t)(st_trace_rank(bad, number) - bad->ranks.items));
 }
 
+static void compare_windows(search *self)
+{
+    self->divergences = st_allocate(self->windows[ST_BAD].trace->ranks.count, sizeof *self->divergences);
+    st_exchanges_init(&self->exchanges, &self->windows[ST_BAD].replay);
+    focus(self, self->rank);
+}
+
 static bool show(search *self, int64_t step, st_error *error)
 {
     forget(self);
     for (int side = 0; side < ST_SIDES; side++)
         if (!st_window_show(&self->windows[side], step, 1, self->verdict, error))
             return false;
-    self->divergences = st_allocate(self->windows[ST_BAD].trace->ranks.count, sizeof *self->divergences);
-    st_exchanges_init(&self->exchanges, &self->windows[ST_BAD].replay);
-    focus(self, self->rank);
+    compare_windows(self);
     return true;
 }
 
@@ -117,6 +122,21 @@ static st_origin trace_back(search *self, const st_entry **point, uint16_t role,
 static const st_entry *point_at(const search *self, st_place place)
 {
     return st_find_point(&self->windows[ST_BAD].replay.log, place.step, place.ordinal);
+}
+
+bool st_blame_from_logs(st_verdict *verdict, const st_difference *difference, const st_window *windows)
+{
+    search self = {verdict, difference, .windows = {windows[ST_GOOD], windows[ST_BAD]}};
+    focus_on_number(&self, difference->rank);
+    compare_windows(&self);
+    const st_entry *seen_at = point_at(&self, difference->first.place);
+    st_origin origin = seen_at ? trace_back(&self, &seen_at, 0, NULL) : (st_origin){0};
+    bool accuses =
+        origin.kind && !st_value_is_anonymous(self.divergence->sides[origin.side].flow.log, origin.value);
+    if (accuses)
+        st_verdict_insert(verdict, 0, st_describe_origin(self.divergence, origin, seen_at));
+    forget(&self);
+    return accuses;
 }
 
 static void give_up(search *self, char *reason)
