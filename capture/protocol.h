@@ -46,6 +46,10 @@
 #define ST_ENV_WATCH_UNDO "STEPTRACE_WATCH_UNDO" /* each change is taken back */
 /* The file to which a rank appends what it received: each time an st_payload, and then the bytes. */
 #define ST_ENV_PAYLOADS "STEPTRACE_PAYLOADS"
+#define ST_ENV_BREAKPOINT "STEPTRACE_BREAKPOINT" /* the number of an event in the last step */
+#define ST_ENV_PDB "STEPTRACE_PDB"               /* it stops in pdb */
+#define ST_ENV_TRAP "STEPTRACE_TRAP"             /* it raises SIGTRAP */
+#define ST_ENV_UNHURRIED "STEPTRACE_UNHURRIED"   /* collectives do not time out */
 /* A file that holds an st_pulse. It is there if the step may crash or hang. */
 #define ST_ENV_PULSE "STEPTRACE_PULSE"
 

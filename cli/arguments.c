@@ -120,6 +120,8 @@ static void fill_table(option_table *table, const st_command *command, st_argume
 
         {"withhold", ST_TAKES_TEXT, &replay->withhold, classes, is_withholdable},
         {"under", ST_TAKES_TEXT, &replay->under, "a command", NULL},
+        {"pdb", ST_TAKES_COUNT, .place = &arguments->pdb},
+        {"debug-rank", ST_TAKES_COUNT, .place = &arguments->debug_rank},
         {"launcher", ST_TAKES_TEXT, &replay->launcher, "a command", NULL},
         {"nodes", ST_TAKES_POSITIVE, .place = &replay->nodes},
         {"no-jump", .place = &replay->no_jump},
@@ -159,7 +161,8 @@ static bool check_whole(const st_arguments *arguments, const st_command *command
 bool st_parse_arguments(st_arguments *arguments, const st_command *command, int argc, char **argv,
                         bool *wants_help, st_error *error)
 {
-    *arguments = (st_arguments){.step = -1, .from = -1, .rank = -1, .event = -1, .attempt = -1};
+    *arguments = (st_arguments){
+        .step = -1, .from = -1, .rank = -1, .event = -1, .attempt = -1, .pdb = -1, .debug_rank = -1};
     arguments->reporter = asks_for_json(command, argv) ? &st_json_reporter : &st_text_reporter;
     option_table table = {.for_getopt = {{"help", no_argument, NULL, 'h'}}, .on_hang = "wait"};
     fill_table(&table, command, arguments);

@@ -33,7 +33,7 @@ typedef struct {
     size_t trace_count;
     char **command; /* after "--", or NULL */
 
-    int64_t step, from, rank, event, attempt; /* -1 unless given */
+    int64_t step, from, rank, event, attempt, pdb, debug_rank; /* -1 unless given */
     st_replay_options replay;
     bool list;
     st_summary_files summaries;

@@ -216,6 +216,9 @@ void *steptrace_snapshot_stream(void);
  * that outlive the call. It places the launches that no operator is around. */
 void steptrace_use_locator(void (*locate)(struct steptrace_site *site));
 
+/* In a replay with a breakpoint, `reached` is called as that event begins, on its thread. */
+void steptrace_use_breakpoint(void (*reached)(const struct steptrace_site *site));
+
 /* See STEPTRACE_WANT_LINES. */
 void steptrace_line(const struct steptrace_site *site);
 

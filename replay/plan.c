@@ -107,7 +107,7 @@ static bool is_shared(const st_trace *trace, int64_t step)
 static int64_t choose_start(const st_trace *trace, const st_request *request)
 {
     int64_t first = request->first;
-    if (first == request->last && first > 0 && is_shared(trace, first - 1))
+    if (first == request->last && first > 0 && !request->from_top && is_shared(trace, first - 1))
         return first - 1;
     const st_rank *rank = &trace->ranks.items[0];
     for (size_t i = rank->snapshots.count; i-- > 0;)

@@ -4,6 +4,12 @@
 
 #include "base/log.h"
 
+typedef struct {
+    bool has_rank, has_event, in_pdb;
+    int64_t rank;  /* the only one that gets the tool and the breakpoint */
+    int64_t event; /* of the last step, before which the breakpoint is */
+} st_debugging;
+
 /* The user's choices, which hold for every replay that one command runs. */
 typedef struct {
     char *const *command; /* instead of the recorded one, or NULL */
@@ -14,6 +20,7 @@ typedef struct {
     int64_t deadline;     /* the steady time at which a trial is ended, as having timed out; or 0 */
     double patience;      /* the seconds of silence after which it is ended as hung, or 0 */
     bool no_jump, allow_network, verbose, on_stream;
+    st_debugging debugging;
 } st_replay_options;
 
 /* What fresh memory holds in the hashed steps. */
@@ -27,6 +34,7 @@ typedef struct {
     st_replay_options options;
     /* The steps whose events are wanted. Of the first, what precedes its loop top may be left out. */
     int64_t first, last;
+    bool from_top; /* and is left out, where the first has a snapshot */
     bool host_events;
     bool trail;     /* log the lines that run */
     bool deadlocks; /* the ranks are known to part in the last step, which need not end */

@@ -91,8 +91,11 @@ json_object *st_json_events(const st_log *log, int64_t step)
 {
     json_object *list = json_object_new_array();
     st_events events = st_events_in_order(log, step);
-    for (size_t i = 0; i < events.count; i++)
-        json_object_array_add(list, st_json_event(log, events.items[i]));
+    int64_t next = 0;
+    for (size_t i = 0; i < events.count; i++) {
+        json_object *number = st_json_count(st_entry_is_work(events.items[i]) ? next++ : -1);
+        json_object_array_add(list, ST_JSON_EXTEND(st_json_event(log, events.items[i]), {"event", number}));
+    }
     free(events.items);
     return list;
 }

@@ -84,9 +84,12 @@ void st_print_fidelity(FILE *to, st_fidelity fidelity, const char *varying)
         st_line(to, "The event that varies is %s.", varying);
 }
 
-static void print_event(const st_log *log, const st_entry *event, int depth)
+static void print_event(const st_log *log, const st_entry *event, int64_t number, int depth)
 {
-    st_line(stdout, "%5d %*s%s %.200s%s%s%s", event->ordinal, 2 * depth, "", st_event_kind_name(event),
+    st_short shown = {""};
+    if (st_entry_is_work(event))
+        snprintf(shown.text, sizeof shown.text, "%" PRId64, number);
+    st_line(stdout, "%5s %*s%s %.200s%s%s%s", shown.text, 2 * depth, "", st_event_kind_name(event),
             st_log_text(log, event->name), event->error ? ": " : "", st_log_text(log, event->error),
             event->flags & STEPTRACE_UNOBSERVED   ? " (buffers unknown)"
             : event->flags & STEPTRACE_UNFINISHED ? " (unfinished)"
@@ -106,10 +109,13 @@ static void print_event(const st_log *log, const st_entry *event, int depth)
 static void print_events(int64_t step, const st_log *log)
 {
     st_events events = st_events_in_order(log, step);
+    int64_t number = 0;
     for (size_t i = 0, outermost = 0; i < events.count; i++) {
         const st_entry *event = events.items[i];
         outermost = event->parent < 0 ? i : outermost;
-        print_event(log, event, (event->parent >= 0) + (event->parent > events.items[outermost]->ordinal));
+        print_event(log, event, number,
+                    (event->parent >= 0) + (event->parent > events.items[outermost]->ordinal));
+        number += st_entry_is_work(event);
     }
     free(events.items);
 }
