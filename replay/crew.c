@@ -158,13 +158,20 @@ static void become_rank(const st_crew *crew, size_t index)
     const st_log *order = &crew->orders.items[index];
     st_path path;
     st_scratch_file(path, crew->scratch, "output", st_order_figure(order, "rank"));
-    int output = st_order_figure(order, "verbose")
+    bool is_attended = st_order_figure(order, "attended");
+    int output = is_attended || st_order_figure(order, "verbose")
                      ? STDERR_FILENO
                      : open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    if (!is_attended)
+        dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
     set_environment(crew, index);
+    if (st_order_figure(order, "free_tool")) {
+        char own[32];
+        snprintf(own, sizeof own, "%d", getpid());
+        setenv("STEPTRACE_TOOL", own, 1);
+    }
     st_order_execute(order);
     _exit(127);
 }
@@ -173,14 +180,18 @@ bool st_crew_start(st_crew *crew, const st_supervision *supervision, st_error *e
 {
     fflush(NULL);
     for (size_t i = 0; i < crew->orders.count; i++) {
-        pid_t id = fork();
-        if (id < 0)
+        const st_log *order = &crew->orders.items[i];
+        st_process process = {.id = fork(),
+                              .running = true,
+                              .unhurried = st_order_figure(order, "unhurried"),
+                              .attended = st_order_figure(order, "attended")};
+        if (process.id < 0)
             return st_fail(error, "cannot start the replay: %s", strerror(errno));
-        if (id == 0) {
-            st_supervision_enter_child(supervision);
+        if (process.id == 0) {
+            (process.attended ? st_supervision_enter_attended : st_supervision_enter_child)(supervision);
             become_rank(crew, i);
         }
-        ST_ADD(crew->processes, ((st_process){.id = id, .running = true}));
+        ST_ADD(crew->processes, process);
     }
     return true;
 }

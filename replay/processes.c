@@ -7,6 +7,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+enum {
+    SECONDS_AFTER_DEBUGGER = 5
+};
+
 void st_supervision_begin(st_supervision *supervision)
 {
     const int signals[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT};
@@ -25,6 +29,11 @@ void st_supervision_begin(st_supervision *supervision)
 void st_supervision_enter_child(const st_supervision *supervision)
 {
     setsid();
+    st_supervision_enter_attended(supervision);
+}
+
+void st_supervision_enter_attended(const st_supervision *supervision)
+{
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigprocmask(SIG_SETMASK, &supervision->before, NULL);
 }
@@ -62,19 +71,38 @@ void st_end_descendants(void)
     }
 }
 
+/* A running rank that no time limit holds for, or NULL. */
+static const st_process *find_unhurried(const st_process *ranks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (ranks[i].running && ranks[i].unhurried)
+            return &ranks[i];
+    return NULL;
+}
+
+static int64_t in_seconds(double seconds)
+{
+    return st_steady_time() + (int64_t)(seconds * ST_SECOND);
+}
+
 bool st_supervision_wait(st_supervision *supervision, st_process *ranks, size_t count, double seconds,
                          bool (*gives_up)(void *), void *argument)
 {
-    int64_t deadline = st_steady_time() + (int64_t)(seconds * ST_SECOND);
+    int64_t deadline = in_seconds(seconds);
+    bool was_attended = false;
     size_t running;
-    while ((running = reap(ranks, count)) > 0 && !supervision->interruption && st_steady_time() < deadline &&
-           !gives_up(argument)) {
-        int64_t soon = st_steady_time() + (int64_t)ST_STRAGGLER_SECONDS * ST_SECOND;
-        if (running < count && soon < deadline)
+    while ((running = reap(ranks, count)) > 0 && !supervision->interruption) {
+        const st_process *unhurried = seconds > 0 ? find_unhurried(ranks, count) : NULL;
+        was_attended |= unhurried && unhurried->attended;
+        int64_t soon = in_seconds(was_attended ? SECONDS_AFTER_DEBUGGER : ST_STRAGGLER_SECONDS);
+        if (unhurried || (running < count && soon < deadline))
             deadline = soon;
+        if (!unhurried && (st_steady_time() >= deadline || gives_up(argument)))
+            break;
         int received =
             sigtimedwait(&supervision->watched, NULL, &(struct timespec){.tv_nsec = ST_SECOND / 4});
-        if (received > 0 && received != SIGCHLD)
+        bool is_for_debugger = was_attended && (received == SIGINT || received == SIGQUIT);
+        if (received > 0 && received != SIGCHLD && !is_for_debugger)
             supervision->interruption = received;
     }
     for (size_t i = 0; i < count; i++) {
@@ -85,7 +113,7 @@ bool st_supervision_wait(st_supervision *supervision, st_process *ranks, size_t 
         }
     }
     st_end_descendants();
-    return running == 0;
+    return running == 0 || was_attended;
 }
 
 void st_supervision_end(const st_supervision *supervision)

@@ -16,6 +16,8 @@ typedef struct {
     pid_t id;
     int status;
     bool running;
+    bool unhurried; /* a tool slows it down, so no time limit holds while it runs */
+    bool attended;  /* it has the terminal, and Ctrl-C is meant for it */
 } st_process;
 
 typedef struct {
@@ -26,8 +28,9 @@ typedef struct {
 /* Holds back signals that would end this command, and adopts the ranks' orphans. */
 void st_supervision_begin(st_supervision *supervision);
 
-/* For a rank, between fork and exec. */
+/* For a rank, between fork and exec. The second leaves it at this command's terminal. */
 void st_supervision_enter_child(const st_supervision *supervision);
+void st_supervision_enter_attended(const st_supervision *supervision);
 
 /* Whether such a signal is waiting. It is left for st_supervision_end. */
 bool st_is_interrupted(void);

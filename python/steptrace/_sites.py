@@ -35,7 +35,7 @@ def is_user_file(path: str) -> bool:
 
 
 @cache
-def _is_plumbing(path: str) -> bool:
+def is_plumbing(path: str) -> bool:
     return "/torch/" in path or path.startswith(_ADAPTER)
 
 
@@ -77,7 +77,7 @@ def _innermost(places: Iterable[tuple[str, int]]) -> Site:
     for path, line in places:
         if is_user_file(path):
             return site_at(path, line)
-        if fallback is NOWHERE and not _is_plumbing(path):
+        if fallback is NOWHERE and not is_plumbing(path):
             fallback = site_at(path, line)
     return fallback
 

@@ -13,6 +13,7 @@ struct isolation isolation;
 
 static pthread_once_t started = PTHREAD_ONCE_INIT;
 static bool requested;
+static bool is_tool;
 static bool ready;
 
 static int make_directory(const char *name)
@@ -71,6 +72,8 @@ static void start(void)
 #undef FIND
     const char *scratch = getenv("STEPTRACE_SCRATCH");
     requested = scratch && *scratch;
+    const char *tool = getenv("STEPTRACE_TOOL");
+    is_tool = tool && strtol(tool, NULL, 10) == getpid();
     if (requested) {
         const char *network = getenv("STEPTRACE_ALLOW_NETWORK");
         isolation.allow_network = network && strcmp(network, "1") == 0;
@@ -88,10 +91,15 @@ static void start(void)
     errno = saved;
 }
 
-bool isolating(void)
+bool in_replay(void)
 {
     pthread_once(&started, start);
     return requested;
+}
+
+bool isolating(void)
+{
+    return in_replay() && !is_tool;
 }
 
 __attribute__((constructor)) static void restrict_process(void)

@@ -86,6 +86,10 @@ extern struct isolation isolation;
  * other libraries' constructors run before ours. Keeps errno. */
 bool isolating(void);
 
+/* Also true in a debugger or sanitizer that starts the job. That is the user's own, and is not isolated, but
+ * the job may reach the sockets that it binds. */
+bool in_replay(void);
+
 /* Writes "<scratch>/<directory>/<name>" to a buffer of PATH_MAX bytes. */
 int scratch_path(char *out, const char *directory, const char *name);
 

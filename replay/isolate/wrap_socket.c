@@ -54,7 +54,9 @@ static int route_to_path(struct route *route)
     char own[FD_PATH_SIZE];
     if (view_find(&node, AT_FDCWD, route->address.local.sun_path, LOOKUP_FOLLOW) != 0)
         return -1;
-    if (node.layer != LAYER_UPPER && !isolation.allow_network && !is_driver_socket(node.path) &&
+    bool is_own =
+        node.layer == LAYER_UPPER || path_below(node.path, isolation.scratch); /* a tool's, in TMPDIR */
+    if (!is_own && !isolation.allow_network && !is_driver_socket(node.path) &&
         !is_driver_socket(route->address.local.sun_path)) {
         peers_report("unix", node.path);
         return fail(ECONNREFUSED);
@@ -207,7 +209,7 @@ EXPORT int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
         names_path(&route))
         return bind_path(fd, &route);
     int result = libc.bind(fd, address, length);
-    if (result == 0 && isolating())
+    if (result == 0 && in_replay())
         peers_add(fd);
     return result;
 }
@@ -215,7 +217,7 @@ EXPORT int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 /* Listening binds a socket that is not bound yet. */
 EXPORT int listen(int fd, int backlog)
 {
-    bool active = isolating();
+    bool active = in_replay();
     int result = libc.listen(fd, backlog);
     if (result == 0 && active)
         peers_add(fd);

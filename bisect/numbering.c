@@ -1,0 +1,62 @@
+#include "bisect/numbering.h"
+
+int64_t st_count_events(const st_log *log, int64_t step)
+{
+    int64_t count = 0;
+    ST_EACH_ENTRY (entry, log)
+        count += entry->step == step && st_entry_is_work(entry);
+    return count;
+}
+
+/* Events are logged as they end, which on several threads is not the order in which they began. */
+const st_entry *st_numbered_event(const st_log *log, int64_t step, int64_t number)
+{
+    st_map by_ordinal = {0};
+    ST_EACH_ENTRY (entry, log)
+        if (entry->step == step && st_entry_is_work(entry))
+            st_need(st_map_set(&by_ordinal, (uint32_t)entry->ordinal, st_log_index(log, entry)));
+    size_t found = ST_NONE;
+    for (size_t ordinal = 0; number >= 0 && ordinal < log->entries.count; ordinal++) {
+        found = st_map_get(&by_ordinal, ordinal);
+        number -= found != ST_NONE;
+    }
+    st_map_free(&by_ordinal);
+    return number < 0 && found != ST_NONE ? &log->entries.items[found] : NULL;
+}
+
+const st_finding *st_saved_finding_in(const st_saved *saved, int64_t step)
+{
+    for (size_t i = 0; i < saved->verdict.findings.count; i++)
+        if (saved->verdict.findings.items[i].step == step)
+            return &saved->verdict.findings.items[i];
+    return NULL;
+}
+
+static int64_t start_of(const st_log *replay)
+{
+    ST_EACH_ENTRY (entry, replay)
+        if (entry->kind == STEPTRACE_SNAPSHOT && !(entry->flags & STEPTRACE_WARM_UP))
+            return entry->step;
+    return -1;
+}
+
+static bool has_snapshot(const st_trace *trace, int64_t step)
+{
+    const st_rank *rank = trace->ranks.items;
+    for (size_t i = 0; trace->ranks.count && i < rank->snapshots.count; i++)
+        if (rank->snapshots.items[i] == step)
+            return true;
+    return false;
+}
+
+void st_number_as_saved(st_request *request, const st_saved *saved, const st_trace *trace)
+{
+    int64_t step = request->last;
+    const st_finding *finding = st_saved_finding_in(saved, step);
+    if (!finding || finding->event < 0 || request->first != step || step == 0)
+        return;
+    if (start_of(&finding->evidence.log) == step)
+        request->from_top = true;
+    else if (has_snapshot(trace, step) && !has_snapshot(trace, step - 1))
+        request->first = step - 1;
+}

@@ -1,0 +1,19 @@
+/* Events by the numbers that findings give them. Only the job's work counts, from 0 in each step. */
+#ifndef ST_NUMBERING_H
+#define ST_NUMBERING_H
+
+#include "bisect/saved.h"
+
+int64_t st_count_events(const st_log *log, int64_t step);
+
+/* NULL if the step has no such event. */
+const st_entry *st_numbered_event(const st_log *log, int64_t step, int64_t number);
+
+/* The first finding of a saved verdict that lies in this step, or NULL. */
+const st_finding *st_saved_finding_in(const st_saved *saved, int64_t step);
+
+/* A step's numbers depend on whether what precedes its loop top is hashed. Where the saved verdict has a
+ * finding in the request's last step, this makes the request see the step as that search did. */
+void st_number_as_saved(st_request *request, const st_saved *saved, const st_trace *trace);
+
+#endif
