@@ -163,6 +163,7 @@ void st_verdict_free(st_verdict *verdict)
     free(verdict->varying);
     st_symptom_free(&verdict->symptom);
     st_strings_free(&verdict->waits);
+    st_strings_free(&verdict->differences);
     st_strings_free(&verdict->notes);
     st_strings_free(&verdict->words);
 }

@@ -41,13 +41,14 @@ typedef enum {
     ST_INCONCLUSIVE
 } st_conclusion;
 
-typedef struct {
+typedef struct st_verdict {
     st_conclusion conclusion;
     char *reason; /* for a verdict other than found */
     char *next;
     st_symptom symptom;
     ST_ARRAY(st_finding) findings; /* likeliest cause first; candidates if the verdict is inconclusive */
     st_strings waits;              /* who waits for whom */
+    st_strings differences;        /* of versions, hardware and switches, between the two sides */
     st_strings notes;
 
     int64_t examined;          /* the rank that the search is looking at */

@@ -37,6 +37,7 @@
 #define ST_ENV_HOST_EVENTS "STEPTRACE_HOST_EVENTS"
 #define ST_ENV_TRAIL "STEPTRACE_TRAIL"
 #define ST_ENV_ON_STREAM "STEPTRACE_ON_STREAM"
+#define ST_ENV_ROUNDING "STEPTRACE_ROUNDING"
 #define ST_ENV_FILL "STEPTRACE_FILL"
 #define ST_ENV_TMPDIR "STEPTRACE_TMPDIR" /* the caller's, which holds the compilers' caches */
 /* A frame with two entries for each watch: the one after which it starts, and the one before which it ends,

@@ -127,6 +127,7 @@ static void fill_table(option_table *table, const st_command *command, st_argume
         {"no-jump", .place = &replay->no_jump},
         {"allow-network", .place = &replay->allow_network},
         {"verbose", .place = &replay->verbose},
+        {"rounding", .place = &replay->rounding},
         {"on-stream", .place = &replay->on_stream},
     };
     for (size_t i = 0; i < ST_COUNT(shared); i++)

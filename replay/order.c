@@ -22,6 +22,7 @@ static void add_variables(st_log *order, const st_plan *plan, const st_request *
     add_variable(order, ST_ENV_LAST_STEP, request->last);
     add_variable(order, ST_ENV_JUMP, kind.jump);
     add_variable(order, ST_ENV_HOST_EVENTS, request->host_events);
+    add_variable(order, ST_ENV_ROUNDING, request->options.rounding);
     add_variable(order, ST_ENV_TRAIL, request->trail);
     add_variable(order, ST_ENV_DETERMINISTIC, kind.deterministic);
     char steps[64];

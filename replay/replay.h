@@ -47,6 +47,7 @@ typedef struct {
     int64_t varying_rank;
     int64_t start, steps_run, events, trials;
     bool jumped, fell_silent;
+    const struct st_verdict *rounding; /* not owned; NULL unless its operators were measured against fp64 */
     st_strings notes;
     st_strings resynced; /* values that the job did not compute again as recorded, and was given */
 } st_replay;

@@ -19,6 +19,7 @@ typedef struct {
     int64_t nodes;        /* how many copies of that command they start, or 0 if the user did not say */
     int64_t deadline;     /* the steady time at which a trial is ended, as having timed out; or 0 */
     double patience;      /* the seconds of silence after which it is ended as hung, or 0 */
+    bool rounding;        /* measure each hashed operator against fp64 */
     bool no_jump, allow_network, verbose, on_stream;
     st_debugging debugging;
 } st_replay_options;

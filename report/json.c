@@ -144,8 +144,8 @@ json_object *st_json_replay(int64_t step, const st_replay *replay, bool with_eve
         {"steps_run", st_json_count(replay->steps_run)}, {"events", st_json_count(replay->events)},
         {"started_at", st_json_count(replay->start)}, {"replays", st_json_count(replay->trials)},
         {"difference", replay->fidelity == ST_EXACT ? NULL : st_json_text(replay->comparison.difference)},
-        {"varying", varying}, {"resynced", st_json_texts(&replay->resynced)},
-        {"notes", st_json_texts(&replay->notes)},
+        {"varying", varying}, {"rounding", replay->rounding ? st_json_verdict(replay->rounding) : NULL},
+        {"resynced", st_json_texts(&replay->resynced)}, {"notes", st_json_texts(&replay->notes)},
         {"list", with_events ? st_json_events(&replay->log, step) : NULL});
 }
 
@@ -169,8 +169,9 @@ json_object *st_json_verdict(const st_verdict *verdict)
     return ST_JSON({"verdict", st_json_text(st_conclusion_name(verdict->conclusion))},
                    {"reason", verdict->conclusion == ST_FOUND ? NULL : st_json_text(verdict->reason)},
                    {"symptom", st_json_symptom(&verdict->symptom)}, {"findings", findings},
-                   {"replay", replay}, {"waits", st_json_texts(&verdict->waits)},
-                   {"notes", st_json_texts(&verdict->notes)}, {"next", st_json_text(verdict->next)});
+                   {"replay", replay}, {"differences", st_json_texts(&verdict->differences)},
+                   {"waits", st_json_texts(&verdict->waits)}, {"notes", st_json_texts(&verdict->notes)},
+                   {"next", st_json_text(verdict->next)});
 }
 
 static void print_verdict(const st_verdict *verdict)

@@ -126,13 +126,28 @@ static void print_checks(const st_checks *checks)
         st_line(stdout, "%-6s  %s: %s", st_health_name(check->health), check->name, check->detail);
 }
 
+/* Without those that were printed first, as differences. */
+static void print_notes(FILE *to, const st_strings *notes, const st_verdict *verdict)
+{
+    for (size_t i = 0; i < notes->count; i++) {
+        bool is_new = true;
+        for (size_t j = 0; verdict && j < verdict->differences.count; j++)
+            is_new &= strcmp(notes->items[i], verdict->differences.items[j]) != 0;
+        if (is_new)
+            st_line(to, "%s", notes->items[i]);
+    }
+}
+
 void st_print_replay(FILE *to, int64_t step, const st_replay *replay)
 {
+    if (replay->rounding)
+        st_print_verdict(to, replay->rounding);
     st_heading(to, replay->fidelity == ST_DIVERGED ? ST_BAD : ST_GOOD,
                "Step %" PRId64 ": %s. %" PRId64 " events hashed, %" PRId64 " steps run.", step,
                st_fidelity_name(replay->fidelity), replay->events, replay->steps_run);
     char *varying = replay->varying ? st_describe_event(&replay->varying_log, replay->varying) : NULL;
-    st_print_fidelity(to, replay->fidelity, varying);
+    if (!replay->rounding || varying || replay->fidelity == ST_EXACT)
+        st_print_fidelity(to, replay->fidelity, varying);
     free(varying);
     if (replay->fidelity == ST_DIVERGED)
         st_line(to, "First difference, on rank %" PRId64 ": %s.", replay->differing_rank,
@@ -141,7 +156,7 @@ void st_print_replay(FILE *to, int64_t step, const st_replay *replay)
         st_line(to, "%s",
                 replay->symptom == ST_REPRODUCED ? "The step's failure came back."
                                                  : "The step's failure was not reproduced.");
-    st_print_lines(to, &replay->notes);
+    print_notes(to, &replay->notes, replay->rounding);
 }
 
 static void print_replay(int64_t step, const st_replay *replay, bool with_events)
@@ -182,6 +197,9 @@ void st_print_finding(FILE *to, const char *title, const st_finding *finding)
 
 void st_print_verdict(FILE *to, const st_verdict *verdict)
 {
+    if (verdict->differences.count)
+        st_line(to, "The environments differ:");
+    st_print_indented(to, &verdict->differences);
     if (verdict->conclusion != ST_FOUND)
         st_heading(to, verdict->conclusion == ST_CLEAN ? ST_GOOD : ST_DOUBTFUL, "%s: %s.",
                    verdict->conclusion == ST_CLEAN ? "Clean" : "Inconclusive", verdict->reason);
@@ -200,7 +218,7 @@ void st_print_verdict(FILE *to, const st_verdict *verdict)
     st_print_indented(to, &verdict->waits);
     if (verdict->trials)
         st_print_fidelity(to, verdict->fidelity, verdict->varying);
-    st_print_lines(to, &verdict->notes);
+    print_notes(to, &verdict->notes, verdict);
     if (verdict->next)
         st_line(to, "Next: %s", verdict->next);
 }
