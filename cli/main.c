@@ -10,6 +10,7 @@
     X(show, "a trace's steps, ranks, status and symptom") \
     X(replay, "run one step again with every operator and kernel hashed") \
     X(bisect, "find the cause of a failure, or where two runs part") \
+    X(try, "run a failure's steps with your fix, and see whether it is gone") \
     X(diff, "compare two traces without running anything") \
     X(events, "list the operators and kernels that a trace holds of a step") \
     X(verify, "check a trace's integrity") \

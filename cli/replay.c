@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/debugging.h"
 
 #include <inttypes.h>
 
@@ -25,7 +26,9 @@ static int run(const st_arguments *arguments, st_error *error)
     int64_t first = arguments->from < 0 ? arguments->step : arguments->from;
     st_request request = {.options = arguments->replay, .first = first, .last = arguments->step};
     bool ran = st_open_argument(&trace, arguments, 0, error) && check_rank(&trace, arguments->rank, error) &&
-               st_replay_run(&replay, &trace, &request, error);
+               st_prepare_debugging(&request, &trace, arguments, error) &&
+               st_replay_run(&replay, &trace, &request, error) &&
+               st_conclude_debugging(&replay, &request, error);
     if (ran)
         arguments->reporter->replay(arguments->step, &replay, arguments->list);
     int status = !ran ? -1 : replay.fidelity == ST_DIVERGED ? ST_EXIT_FINDING : ST_EXIT_OK;
@@ -36,20 +39,20 @@ static int run(const st_arguments *arguments, st_error *error)
 
 const st_command st_replay_command = {
     .name = "replay",
-    .help = "Usage: steptrace replay DIR --step N [OPTIONS] [-- CMD]\n\n"
-            "Runs one step again with every operator and kernel hashed, and checks it against the\n"
-            "recording. The job's writes go to a scratch directory. CMD replaces the recorded\n"
-            "command. Exits with 1 if the replay diverges.\n\n"
-            "  --step N         the step, counted from 0\n"
-            "  --from M         also hash and check the steps from M on\n"
-            "  --rank R         the rank, in a job of one\n"
-            "  --list           print the step's events\n"
-            "  --on-stream      hash on the job's streams, without waiting for each launch\n"
-            "  --under TOOL     run the job under a tool, such as 'compute-sanitizer --tool memcheck'\n"
-            "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
-            "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
-            "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP,
-    .options = ST_REPLAY_OPTIONS " step from rank withhold list on-stream under",
+    .help =
+        "Usage: steptrace replay DIR --step N [OPTIONS] [-- CMD]\n\n"
+        "Runs one step again with every operator and kernel hashed, and checks it against the\n"
+        "recording. The job's writes go to a scratch directory. CMD replaces the recorded\n"
+        "command. Exits with 1 if the replay diverges.\n\n"
+        "  --step N         the step, counted from 0\n"
+        "  --from M         also hash and check the steps from M on\n"
+        "  --rank R         the rank, in a job of one\n"
+        "  --list           print the step's events\n"
+        "  --on-stream      hash on the job's streams, without waiting for each launch\n" ST_DEBUGGING_HELP
+        "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
+        "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
+        "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP,
+    .options = ST_REPLAY_OPTIONS " step from rank withhold list on-stream under" ST_DEBUGGING_OPTIONS,
     .takes_command = true,
     .least_traces = 1,
     .most_traces = 1,

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/value.h"
 #include "capture/protocol.h"
+#include "replay/debugger.h"
 #include "replay/surroundings.h"
 #include "store/cursor.h"
 
@@ -44,16 +45,18 @@ static void add_words(st_log *order, const char *const *words)
         st_log_add_text(order, STEPTRACE_ARGUMENT, "", *words);
 }
 
-static void add_command(st_log *order, const st_log *launch, const st_replay_options *options)
+static void add_command(st_log *order, const st_log *launch, const st_replay_options *options, int64_t rank)
 {
     st_strings recorded = st_recorded_command(launch);
     const char *const *command = (const char *const *)(options->command ? options->command : recorded.items);
-    if (options->under) {
+    char *tool = st_tool_words(options, rank);
+    if (tool) {
         char *quoted = st_quote(command);
-        char *line = st_format("exec %s %s", options->under, quoted);
+        char *line = st_format("exec %s %s", tool, quoted);
         add_words(order, (const char *[]){"/bin/sh", "-c", line, NULL});
         free(line);
         free(quoted);
+        free(tool);
     } else {
         add_words(order, command);
     }
@@ -80,7 +83,8 @@ st_order st_order_make(const st_plan *plan, size_t index, const st_request *requ
     st_log_add_number(log, STEPTRACE_SETTING, "has_watches", order.watches != NULL);
     st_log_add_number(log, STEPTRACE_SETTING, "has_pulse", plan->is_unfinished);
     st_log_add_number(log, STEPTRACE_SETTING, "start_up", (int64_t)(plan->start_up * ST_SECOND));
-    add_command(log, &rank->launch, options);
+    add_command(log, &rank->launch, options, rank->number);
+    st_debugger_instruct(log, options, rank->number);
     add_variables(log, plan, request, kind);
     for (const char *const *pair = request->variables; pair && *pair && rank->number == request->rank;
          pair += 2)

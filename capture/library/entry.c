@@ -2,6 +2,7 @@
 #include "capture/library/entry.h"
 
 #include "base/files.h"
+#include "capture/library/breakpoint.h"
 #include "capture/library/pulse.h"
 #include "capture/library/queue.h"
 #include "capture/library/remote.h"
@@ -131,8 +132,10 @@ struct steptrace_entry *steptrace_begin(const struct steptrace_site *site)
     struct steptrace_entry *entry = make_entry(site);
     if (entry && entry->mode == STEPTRACE_RECORD && site->kind == STEPTRACE_SNAPSHOT)
         take_slot(entry);
-    if (entry && entry->mode == STEPTRACE_REPLAY)
+    if (entry && entry->mode == STEPTRACE_REPLAY) {
+        st_breakpoint_pass(site, st_entry_row(entry));
         st_watch_before(entry);
+    }
     errno = saved_errno;
     return entry;
 }

@@ -34,6 +34,10 @@ def start() -> None:
     os.register_at_fork(after_in_child=rank.after_fork)
     if mode == _native.REPLAY:
         _rendezvous.redirect()
+    if mode == _native.REPLAY and "STEPTRACE_UNHURRIED" in os.environ:
+        from . import _debugger
+
+        _debugger.install()
     if mode == _native.REPLAY or "STEPTRACE_EVENTS" in os.environ:
         _compiled.install(lambda: rank.events)
         guarded(rank.attach)()  # step 0 starts here
