@@ -1,4 +1,4 @@
-#include "cli/cli.h"
+#include "cli/pack.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -22,8 +22,20 @@ static bool read_events(st_trace *trace, const st_arguments *arguments, st_log *
                    trace->store.shown, arguments->step, trace->store.shown, arguments->step);
 }
 
+static int list_pack(const st_arguments *arguments, st_error *error)
+{
+    st_pack pack;
+    bool opened = st_open_pack_argument(&pack, arguments, error);
+    if (opened)
+        arguments->reporter->events(pack.step, &pack.log);
+    st_pack_close(&pack);
+    return opened ? ST_EXIT_OK : -1;
+}
+
 static int run(const st_arguments *arguments, st_error *error)
 {
+    if (st_is_pack(arguments->traces[0]))
+        return list_pack(arguments, error);
     if (arguments->step < 0) {
         st_error_set(error, "events needs --step N. Next: steptrace events --help");
         return -1;
@@ -40,8 +52,10 @@ static int run(const st_arguments *arguments, st_error *error)
 
 const st_command st_events_command = {
     .name = "events",
-    .help = "Usage: steptrace events DIR --step N [--rank R] [--attempt N] [--json]\n\n"
-            "Lists the operators and kernels that record --events stored of a step. Runs nothing.\n"
+    .help = "Usage: steptrace events DIR --step N [--rank R] [--attempt N] [--json]\n"
+            "       steptrace events PACK [--json]\n\n"
+            "Lists the operators and kernels that record --events stored of a step, or those of a pack.\n"
+            "Runs nothing.\n\nExample:\n  steptrace events run --step 14\n"
             "\nExample:\n  steptrace events run --step 14 --rank 1\n",
     .options = "json step rank attempt",
     .least_traces = 1,

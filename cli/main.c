@@ -12,6 +12,7 @@
     X(bisect, "find the cause of a failure, or where two runs part") \
     X(try, "run a failure's steps with your fix, and see whether it is gone") \
     X(diff, "compare two traces without running anything") \
+    X(pack, "put one rank's step in a file that replays with PyTorch alone") \
     X(events, "list the operators and kernels that a trace holds of a step") \
     X(verify, "check a trace's integrity") \
     X(doctor, "what works on this machine, and what cannot be observed") \

@@ -1,7 +1,9 @@
-#include "cli/cli.h"
+#include "cli/pack.h"
 
 static int run(const st_arguments *arguments, st_error *error)
 {
+    if (st_is_pack(arguments->traces[0]))
+        return st_show_pack(arguments->traces[0], arguments, error);
     st_trace trace;
     st_outcome outcome = {0};
     bool read = st_open_argument(&trace, arguments, 0, error) && st_outcome_read(&outcome, &trace, error);
@@ -14,8 +16,10 @@ static int run(const st_arguments *arguments, st_error *error)
 
 const st_command st_show_command = {
     .name = "show",
-    .help = "Usage: steptrace show DIR [--attempt N] [--json]\n\n"
-            "Prints a trace's steps, ranks, status and symptom, also while the job runs.\n"
+    .help = "Usage: steptrace show DIR [--attempt N] [--json]\n"
+            "       steptrace show PACK [--json]\n\n"
+            "Prints a trace's steps, ranks, status and symptom, also while the job runs; or what a\n"
+            "pack holds.\n\nExample:\n  steptrace show run\n"
             "\nExample:\n  steptrace show run\n",
     .options = "json attempt",
     .least_traces = 1,
