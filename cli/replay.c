@@ -1,9 +1,5 @@
-<<<<<<< Updated upstream
-#include "cli/cli.h"
 #include "cli/debugging.h"
-=======
 #include "cli/pack.h"
->>>>>>> Stashed changes
 
 #include <inttypes.h>
 
@@ -47,9 +43,9 @@ static int run(const st_arguments *arguments, st_error *error)
 
 const st_command st_replay_command = {
     .name = "replay",
-<<<<<<< Updated upstream
     .help =
-        "Usage: steptrace replay DIR --step N [OPTIONS] [-- CMD]\n\n"
+        "Usage: steptrace replay DIR --step N [OPTIONS] [-- CMD]\n"
+        "       steptrace replay PACK [OPTIONS] [-- PYTHON]\n\n"
         "Runs one step again with every operator and kernel hashed, and checks it against the\n"
         "recording. The job's writes go to a scratch directory. CMD replaces the recorded\n"
         "command. Exits with 1 if the replay diverges.\n\n"
@@ -60,27 +56,10 @@ const st_command st_replay_command = {
         "  --on-stream      hash on the job's streams, without waiting for each launch\n" ST_DEBUGGING_HELP
         "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
         "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
-        "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP,
+        "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP
+            ST_PACK_HELP,
     .options = ST_REPLAY_OPTIONS " step from rank withhold list on-stream under" ST_DEBUGGING_OPTIONS,
-=======
-    .help = "Usage: steptrace replay DIR --step N [OPTIONS] [-- CMD]\n"
-            "       steptrace replay PACK [OPTIONS] [-- PYTHON]\n\n"
-            "Runs one step again with every operator and kernel hashed, and checks it against the\n"
-            "recording. The job's writes go to a scratch directory. CMD replaces the recorded\n"
-            "command. Exits with 1 if the replay diverges.\n\n"
-            "  --step N         the step, counted from 0\n"
-            "  --from M         also hash and check the steps from M on\n"
-            "  --rank R         the rank, in a job of one\n"
-            "  --list           print the step's events\n"
-            "  --on-stream      hash on the job's streams, without waiting for each launch\n"
-            "  --under TOOL     run the job under a tool, such as 'compute-sanitizer --tool memcheck'\n"
-            "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
-            "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
-            "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP
-                ST_PACK_HELP,
-    .options = ST_REPLAY_OPTIONS " step from rank withhold list on-stream under",
     .own = (const st_option[]){ST_PACK_OPTIONS(runner), {0}},
->>>>>>> Stashed changes
     .takes_command = true,
     .least_traces = 1,
     .most_traces = 1,
