@@ -37,6 +37,7 @@ static st_short describe(const st_progress *progress, int64_t now)
     double pace =
         progress->done > 0 ? seconds(progress->began, progress->advanced) / progress->done : progress->pace;
     double left = pace * (progress->total - progress->done) - seconds(progress->advanced, now);
+    left = progress->deadline ? fmin(left, seconds(now, progress->deadline)) : left;
     st_short line;
     if (left > 0)
         snprintf(line.text, sizeof line.text, "%.120s: %.0f%%, about %.20s left", progress->label.text,

@@ -10,7 +10,8 @@
 typedef struct {
     st_short label;
     double total, done; /* in any unit: bytes, steps, commits, or the seconds that the recording took */
-    double pace; /* the seconds that a unit is expected to take, or 0; it is measured as work is done */
+    double pace;      /* the seconds that a unit is expected to take, or 0; it is measured as work is done */
+    int64_t deadline; /* the steady time at which the work is ended, or 0 */
     int64_t began, advanced, shown;
 } st_progress;
 
