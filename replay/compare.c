@@ -92,9 +92,8 @@ static bool compare_values(st_comparison *comparison, const st_log *reference, c
 }
 
 static void compare_point(st_comparison *comparison, const st_log *reference, const st_entry *entry,
-                          const st_log *replay, int64_t first)
+                          const st_log *replay, const st_entry *twin, int64_t first)
 {
-    const st_entry *twin = st_find_point(replay, entry->step, entry->ordinal);
     bool counts = entry->step >= first || entry->kind == STEPTRACE_SNAPSHOT;
     if (!twin) {
         if (entry->kind == STEPTRACE_FETCH)
@@ -115,9 +114,101 @@ static void compare_point(st_comparison *comparison, const st_log *reference, co
         comparison->start_differs = false;
 }
 
+/* The collectives of a rank that ran alone, against the gathered ones. An entry's module is its key. */
+typedef struct {
+    const st_log *reference, *replay;
+    st_map unmet; /* the reference's calls by their keys, with ST_NONE once the replay has made them */
+    size_t next;  /* in the replay */
+    int64_t first;
+    bool any;
+} calls;
+
+static bool is_followed_call(const st_entry *entry)
+{
+    return entry->kind == STEPTRACE_EXCHANGE && !(entry->flags & (STEPTRACE_WARM_UP | STEPTRACE_ARRIVAL));
+}
+
+static uint64_t key_of(const st_log *log, const st_entry *entry)
+{
+    const char *key = st_log_text(log, entry->module);
+    return st_hash(key, strlen(key), 0);
+}
+
+static calls list_calls(const st_log *reference, const st_log *replay, int64_t first)
+{
+    calls self = {reference, replay, .first = first};
+    ST_EACH_ENTRY (entry, reference) {
+        self.any |= entry->kind == STEPTRACE_EXCHANGE;
+        if (is_followed_call(entry))
+            st_need(st_map_set(&self.unmet, key_of(reference, entry), st_log_index(reference, entry)));
+    }
+    return self;
+}
+
+static void note_call(st_comparison *comparison, const st_log *log, const st_entry *call, const char *before,
+                      const char *after)
+{
+    note(comparison, call->step, "%s %s at %s:%d in step %" PRId64 "%s", before, st_log_text(log, call->name),
+         st_log_text(log, call->file), call->line, call->step, after);
+}
+
+/* Only hashed steps have digests of what is sent, since fresh memory is left as it is in others. */
+static void compare_sent(st_comparison *comparison, const calls *self, const st_entry *call,
+                         const st_entry *twin)
+{
+    for (size_t i = 0; call->step >= self->first && i < call->value_count && i < twin->value_count; i++) {
+        const st_value *own = &self->replay->values.items[call->first_value + i];
+        const st_value *other = &self->reference->values.items[twin->first_value + i];
+        if (st_value_same(self->replay, own, self->reference, other))
+            continue;
+        note_call(comparison, self->replay, call, "what is sent to", " differs");
+        comparison->results_differ = true;
+        comparison->distance = fmax(comparison->distance, st_value_distance(own, other));
+    }
+}
+
+/* Goes on through the replay up to `end`, so that the first difference is the one that is named. */
+static void compare_calls(st_comparison *comparison, calls *self, size_t end)
+{
+    for (; self->any && self->next < end; self->next++) {
+        const st_entry *call = &self->replay->entries.items[self->next];
+        if (!is_followed_call(call))
+            continue;
+        size_t twin = st_map_get(&self->unmet, key_of(self->replay, call));
+        if (twin != ST_NONE) {
+            st_need(st_map_set(&self->unmet, key_of(self->replay, call), ST_NONE));
+            compare_sent(comparison, self, call, &self->reference->entries.items[twin]);
+        } else if (st_find_entry(self->reference, call->step, STEPTRACE_UPDATE)) {
+            note_call(comparison, self->replay, call, "only the replay calls", "");
+            comparison->broken = true;
+        }
+    }
+}
+
+static void finish_calls(st_comparison *comparison, calls *self, int64_t last)
+{
+    compare_calls(comparison, self, self->replay->entries.count);
+    ST_EACH_ENTRY (call, self->reference) {
+        if (is_followed_call(call) && call->step < last &&
+            st_map_get(&self->unmet, key_of(self->reference, call)) != ST_NONE) {
+            note_call(comparison, self->reference, call, "the replay did not call", "");
+            comparison->broken = true;
+        }
+    }
+    st_map_free(&self->unmet);
+}
+
 static bool is_followed(const st_entry *entry)
 {
     return st_entry_is_point(entry) && !(entry->flags & STEPTRACE_WARM_UP);
+}
+
+static int64_t last_step_of(const st_log *log)
+{
+    int64_t last = 0;
+    ST_EACH_ENTRY (entry, log)
+        last = entry->step > last ? entry->step : last;
+    return last;
 }
 
 st_comparison st_compare(const st_log *reference, const st_log *replay, int64_t first)
@@ -132,15 +223,20 @@ st_comparison st_compare_until(const st_log *reference, const st_log *replay, in
     const st_entry *stop = st_find_flagged_event(replay, STEPTRACE_FAULTED);
     stop = stop ? stop : st_find_unfinished(replay);
     bool stops_early = stop && stop->stream && reference->entries.count &&
-                       !st_find_entry(reference, reference->entries.items[reference->entries.count - 1].step,
-                                      STEPTRACE_UPDATE);
+                       !st_find_entry(reference, last_step_of(reference), STEPTRACE_UPDATE);
     last = stops_early && stop->step < last ? stop->step : last;
+    calls made = list_calls(reference, replay, first);
     ST_EACH_ENTRY (entry, reference) {
         comparison.point = comparison.step < 0 ? entry->kind : comparison.point;
-        if (is_followed(entry) && entry->ordinal >= 0 && entry->kind != STEPTRACE_ORIGIN &&
-            (entry->step < last || st_find_point(replay, entry->step, entry->ordinal)))
-            compare_point(&comparison, reference, entry, replay, first);
+        if (!is_followed(entry) || entry->ordinal < 0 || entry->kind == STEPTRACE_ORIGIN)
+            continue;
+        const st_entry *twin = st_find_point(replay, entry->step, entry->ordinal);
+        if (twin || entry->kind != STEPTRACE_FETCH)
+            compare_calls(&comparison, &made, twin ? st_log_index(replay, twin) : replay->entries.count);
+        if (twin || entry->step < last)
+            compare_point(&comparison, reference, entry, replay, twin, first);
     }
+    finish_calls(&comparison, &made, last);
     /* A step that was cut short in the recording may go further in the replay. */
     ST_EACH_ENTRY (entry, replay) {
         if (!is_followed(entry) || entry->ordinal >= 0 || entry->kind == STEPTRACE_FETCH ||

@@ -1,6 +1,7 @@
 #include "replay/plan.h"
 
 #include "base/value.h"
+#include "replay/alone.h"
 #include "replay/ending.h"
 #include "store/cursor.h"
 
@@ -211,10 +212,9 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
     made = made &&
            ((origin && st_find_entry(&own->launch, 0, STEPTRACE_LAUNCH)) ||
             st_fail_damaged(error, "%s lacks the launch of rank %" PRId64, trace->store.shown, rank->number));
-    /* Restoring again at the last step gives it its exact start even in a nondeterministic job. */
-    if (made && is_shared(trace, plan->start))
+    if (made && plan->restores_first)
         made = st_snapshot_read(&trace->store, rank, plan->start, &snapshots[count++], error);
-    if (made && request->last > plan->start && !request->undo && is_shared(trace, request->last))
+    if (made && plan->restores_last)
         made = st_snapshot_read(&trace->store, rank, request->last, &snapshots[count++], error);
     if (made) {
         st_log_copy_entry(&own->points, &own->launch, origin);
@@ -242,6 +242,37 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
            check_inputs_kept(&own->points, request->last, error);
 }
 
+static bool plan_all(st_plan *plan, st_trace *trace, const st_request *request, st_error *error)
+{
+    if (!st_trace_has_all_ranks(trace, error))
+        return false;
+    size_t count = trace->ranks.count;
+    if (!request->options.launcher && count > MOST_RANKS_ANYWHERE &&
+        (long)count > sysconf(_SC_NPROCESSORS_ONLN))
+        return st_fail(error, "%zu ranks are too many for this machine. Next: add --launcher", count);
+    plan->start = choose_start(trace, request);
+    plan->restores_first = is_shared(trace, plan->start);
+    /* Restoring again at the last step gives it its exact start even in a nondeterministic job. */
+    plan->restores_last = request->last > plan->start && !request->undo && is_shared(trace, request->last);
+    for (size_t i = 0; i < count; i++)
+        if (!plan_rank(plan, trace, &trace->ranks.items[i], request, error) ||
+            (request->gathers && !st_gathering_complete(&plan->ranks.items[i], plan, request, error)))
+            return false;
+    return plan->is_recorded || refuse_step(trace, trace->ranks.items, request->last, error);
+}
+
+static bool plan_one(st_plan *plan, st_trace *trace, const st_request *request, st_error *error)
+{
+    const st_rank *rank = st_trace_rank(trace, request->rank);
+    st_log gathered = {0};
+    bool made = st_alone_choose_start(plan, trace, request, &gathered, error) &&
+                plan_rank(plan, trace, rank, request, error) &&
+                (plan->is_recorded || plan->is_gathered || refuse_step(trace, rank, request->last, error)) &&
+                st_alone_complete(plan, trace, request, &gathered, error);
+    st_log_free(&gathered);
+    return made;
+}
+
 bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_strings *notes,
                   st_error *error)
 {
@@ -249,22 +280,12 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
     if (trace->ranks.count == 0)
         return st_fail(error, "step %" PRId64 " was never recorded: %s has no steps. Next: steptrace show %s",
                        request->last, trace->store.shown, trace->store.shown);
-    if (!st_trace_has_all_ranks(trace, error))
-        return false;
-    size_t count = trace->ranks.count;
-    if (!request->options.launcher && count > MOST_RANKS_ANYWHERE &&
-        (long)count > sysconf(_SC_NPROCESSORS_ONLN))
-        return st_fail(error, "%zu ranks are too many for this machine. Next: add --launcher", count);
     plan->is_trailed = request->trail;
     plan->deadline = request->options.deadline;
     plan->patience = request->options.patience;
-    plan->start = choose_start(trace, request);
-    for (size_t i = 0; i < trace->ranks.count; i++)
-        if (!plan_rank(plan, trace, &trace->ranks.items[i], request, error))
-            return false;
-    if (!plan->is_recorded)
-        return refuse_step(trace, trace->ranks.items, request->last, error);
-    if (plan->start == request->last && plan->start > 0)
+    if (!(st_runs_alone(trace, request) ? plan_one : plan_all)(plan, trace, request, error))
+        return false;
+    if (plan->start == request->last && plan->start > 0 && (plan->is_gathered || !plan->is_alone))
         ST_ADD(*notes,
                st_format("The events start at the loop's top: what ran between the previous update and "
                          "there needs a snapshot of step %" PRId64 ".",

@@ -21,7 +21,15 @@ typedef struct {
     int64_t deadline;      /* see st_replay_options */
     bool is_recorded;      /* some rank got as far as the last step */
     bool is_trailed;
-    bool is_unfinished; /* the last step did not end */
+    bool is_unfinished;                 /* the last step did not end */
+    bool restores_first, restores_last; /* the snapshots of `start` and of the last step */
+
+    /* See replay/alone.h. */
+    bool is_alone, is_gathered;
+    struct {
+        bool jumped, varies;
+        double spread;
+    } gathering; /* how the replay went that gathered the step */
 } st_plan;
 
 /* Free the plan even if this fails. */

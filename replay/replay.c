@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/value.h"
 #include "capture/protocol.h"
+#include "replay/alone_result.h"
 #include "replay/surroundings.h"
 #include "replay/symptom.h"
 #include "replay/varying.h"
@@ -49,7 +50,11 @@ bool st_within_spread(double distance, double spread)
 static bool run(replayer *self, st_trial *trial, st_trial_kind kind, st_error *error)
 {
     self->result->trials++;
-    return st_trial_run(trial, &self->plan, self->request, kind, error);
+    st_horizon other;
+    st_horizon *horizon = trial == &self->trial ? &self->result->horizon : &other;
+    return st_trial_run(trial, &self->plan, self->request, kind, error) &&
+           (!self->plan.is_alone ||
+            st_alone_settle(trial, &self->plan, self->trace, self->request, horizon, error));
 }
 
 static const st_log *log_of(const replayer *self, const st_trial *trial)
@@ -60,8 +65,9 @@ static const st_log *log_of(const replayer *self, const st_trial *trial)
 static st_comparison compare_with_recording(const replayer *self, const st_trial *trial, size_t rank)
 {
     const st_request *request = self->request;
+    bool may_stop = request->deadlocks || self->result->horizon.through != ST_THROUGH_STEP;
     return st_compare_until(&self->plan.ranks.items[rank].points, &trial->ranks.items[rank].log,
-                            request->first, request->deadlocks ? request->last : INT64_MAX);
+                            request->first, may_stop ? request->last : INT64_MAX);
 }
 
 /* A difference reaches the other ranks with the update, so the rank that shows it before then comes first. */
@@ -176,15 +182,16 @@ static bool judge(replayer *self, st_error *error)
     const st_comparison *comparison = &result->comparison;
     result->fidelity = st_comparison_is_exact(comparison) ? ST_EXACT : ST_DIVERGED;
     result->varying = NULL;
-    result->spread = 0;
+    result->spread = self->plan.gathering.spread;
     if (result->fidelity == ST_EXACT || comparison->broken || self->request->once)
         return true;
     st_say("%s; replaying again, to see whether replays differ from each other", comparison->difference);
     bool varies = false;
     if (!measure_spread(self, &varies, error))
         return false;
-    if (!varies)
-        return comparison->distance > rounding_limit || try_unhashed(self, error);
+    /* What is sent is compared only in hashed steps, and gathered results would hide that it differs. */
+    if (!varies && !self->plan.gathering.varies)
+        return comparison->distance > rounding_limit || self->plan.is_gathered || try_unhashed(self, error);
     if (!st_within_spread(comparison->distance, result->spread) && !measure_spread(self, &varies, error))
         return false;
     if (st_within_spread(comparison->distance, result->spread))
@@ -194,7 +201,9 @@ static bool judge(replayer *self, st_error *error)
 
 static st_reproduction check_symptom(const replayer *self)
 {
-    return st_check_symptom(self->trace, self->request, &self->plan, &self->trial);
+    st_reproduction symptom = st_check_symptom(self->trace, self->request, &self->plan, &self->trial);
+    bool is_out_of_sight = self->result->horizon.through != ST_THROUGH_STEP && symptom == ST_NOT_REPRODUCED;
+    return is_out_of_sight ? ST_NO_SYMPTOM : symptom;
 }
 
 /* A jump skips code that may have built or changed something which no snapshot holds, and leaves
@@ -204,7 +213,8 @@ static bool fall_back(replayer *self, st_error *error)
     st_replay *result = self->result;
     bool diverged = result->fidelity == ST_DIVERGED;
     if ((!diverged && check_symptom(self) != ST_NOT_REPRODUCED) || !self->kind.jump ||
-        self->plan.start <= ST_WARM_UP_STEPS || self->request->options.withhold || self->request->once)
+        self->plan.is_gathered || self->plan.start <= ST_WARM_UP_STEPS || self->request->options.withhold ||
+        self->request->once)
         return true;
     st_error why = {0};
     st_error_set(&why, "The jump to step %" PRId64 " could not be verified (%s)", self->plan.start,
@@ -252,7 +262,8 @@ static void count_work(st_replay *result, const st_log *log, int64_t first)
                 add_once(&result->resynced, st_log_text(log, value->name));
     }
     size_t end = log->entries.count;
-    while (end > 0 && log->entries.items[end - 1].kind == STEPTRACE_COMPLETED)
+    while (end > 0 && (log->entries.items[end - 1].kind == STEPTRACE_COMPLETED ||
+                       log->entries.items[end - 1].kind == STEPTRACE_EXCHANGE))
         end--;
     result->steps_run += end > 0 && log->entries.items[end - 1].kind != STEPTRACE_UPDATE;
 }
@@ -312,8 +323,8 @@ static void keep_ranks(replayer *self)
     for (size_t i = 0; i < self->plan.ranks.count; i++) {
         st_rank_trial *trial = &self->trial.ranks.items[i];
         int signal = WIFSIGNALED(trial->wait_status) ? WTERMSIG(trial->wait_status) : 0;
-        st_rank_replay own = {self->plan.ranks.items[i].number, trial->log, signal,
-                              self->trial.timed_out && signal == SIGKILL, trial->output};
+        st_rank_replay own = {self->plan.ranks.items[i].number,           trial->log,    signal,
+                              self->trial.timed_out && signal == SIGKILL, trial->output, trial->payloads};
         ST_ADD(self->result->ranks, own);
         *trial = (st_rank_trial){0};
     }
@@ -326,6 +337,8 @@ static void conclude(replayer *self)
     result->differing_rank = rank->number;
     result->start = self->plan.start;
     result->symptom = check_symptom(self);
+    result->restores_first = self->plan.restores_first;
+    result->restores_last = self->plan.restores_last;
     result->jumped = self->kind.jump;
     result->fell_silent = self->trial.stalled;
     st_note_settings(&rank->launch, "the recording", log_of(self, &self->trial), "the replay",
@@ -343,11 +356,15 @@ static void announce(const replayer *self)
     st_strings recorded = st_recorded_command(&self->plan.ranks.items[0].launch);
     char *command =
         st_quote((const char *const *)(request->options.command ? request->options.command : recorded.items));
+    st_short who = {""};
+    if (self->plan.is_alone)
+        snprintf(who.text, sizeof who.text, " as rank %" PRId64 " alone", request->rank);
     if (request->first == request->last)
-        st_say("replaying step %" PRId64 " of %s: %s", request->last, self->trace->store.shown, command);
+        st_say("replaying step %" PRId64 " of %s%s: %s", request->last, self->trace->store.shown, who.text,
+               command);
     else
-        st_say("replaying steps %" PRId64 " to %" PRId64 " of %s: %s", request->first, request->last,
-               self->trace->store.shown, command);
+        st_say("replaying steps %" PRId64 " to %" PRId64 " of %s%s: %s", request->first, request->last,
+               self->trace->store.shown, who.text, command);
     double seconds = self->plan.seconds - (self->kind.jump ? self->plan.seconds_before : 0);
     if (seconds > 30 || !self->kind.jump)
         st_say("running from step %" PRId64 " takes about %s", self->kind.jump ? self->plan.start : 0,
@@ -366,11 +383,14 @@ bool st_replay_run(st_replay *replay, st_trace *trace, const st_request *request
         .kind = {true, !request->options.no_jump, st_trace_figure(&trace->run, "deterministic", 0) != 0},
     };
     bool ran = st_plan_make(&self.plan, trace, request, &replay->notes, error);
+    if (self.plan.is_gathered)
+        self.kind.jump = self.plan.gathering.jumped;
     if (ran && !request->once)
         announce(&self);
     ran = ran && run(&self, &self.trial, self.kind, error) && judge(&self, error) && fall_back(&self, error);
     if (ran)
         conclude(&self);
+    ran = ran && (!self.plan.is_alone || st_alone_conclude(replay, &self.plan, trace, request, error));
     st_trial_free(&self.trial);
     st_plan_free(&self.plan);
     return ran;
@@ -381,8 +401,10 @@ void st_replay_free(st_replay *replay)
     for (size_t i = 0; i < replay->ranks.count; i++) {
         st_log_free(&replay->ranks.items[i].log);
         st_strings_free(&replay->ranks.items[i].output);
+        st_unmap(replay->ranks.items[i].payloads);
     }
     free(replay->ranks.items);
+    free(replay->next);
     st_log_free(&replay->varying_log);
     st_strings_free(&replay->notes);
     st_strings_free(&replay->resynced);

@@ -3,6 +3,7 @@
 #define ST_REPLAY_H
 
 #include "replay/compare.h"
+#include "replay/horizon.h"
 #include "replay/request.h"
 #include "store/trace.h"
 
@@ -26,6 +27,7 @@ typedef struct {
     int signal;
     bool timed_out;
     st_strings output;
+    st_mapping payloads; /* of a gathering */
 } st_rank_replay;
 
 typedef struct {
@@ -47,6 +49,10 @@ typedef struct {
     int64_t varying_rank;
     int64_t start, steps_run, events, trials;
     bool jumped, fell_silent;
+    bool restores_first, restores_last; /* as in the plan */
+    bool is_alone;                      /* one rank of several ran */
+    st_horizon horizon;                 /* how far that was compared */
+    char *next;                         /* the command that gathers what it lacked, or NULL */
     st_strings notes;
     st_strings resynced; /* values that the job did not compute again as recorded, and was given */
 } st_replay;

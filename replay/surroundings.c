@@ -113,3 +113,18 @@ void st_note_settings(const st_log *before, const char *before_name, const st_lo
         free(is);
     }
 }
+
+bool st_sources_differ(const st_log *before, const st_log *after)
+{
+    const st_entry *first = st_find_entry(before, -1, STEPTRACE_SETTINGS);
+    const st_entry *second = st_find_entry(after, -1, STEPTRACE_SETTINGS);
+    if (!first)
+        return false;
+    ST_EACH_VALUE (value, before, first) {
+        const st_value *twin =
+            st_value_find(after, second, STEPTRACE_SOURCE, st_log_text(before, value->name));
+        if (twin && !st_value_same(before, value, after, twin))
+            return true;
+    }
+    return false;
+}

@@ -21,4 +21,6 @@ void st_note_missing_variables(const st_log *launch, st_strings *notes);
 void st_note_settings(const st_log *before, const char *before_name, const st_log *after,
                       const char *after_name, st_strings *notes);
 
+bool st_sources_differ(const st_log *before, const st_log *after);
+
 #endif

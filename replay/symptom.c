@@ -1,6 +1,7 @@
 #include "replay/symptom.h"
 
 #include "base/crashes.h"
+#include "replay/alone_result.h"
 #include "replay/ending.h"
 #include "store/cursor.h"
 
@@ -10,7 +11,7 @@ static bool has_non_finite_result(const st_log *log, int64_t first)
 {
     ST_EACH_ENTRY (entry, log)
         ST_EACH_VALUE (value, log, entry)
-            if (entry->step >= first && entry->kind != STEPTRACE_SNAPSHOT &&
+            if (entry->step >= first && st_entry_is_point(entry) && entry->kind != STEPTRACE_SNAPSHOT &&
                 (value->role == STEPTRACE_LOSS ? st_non_finite(&value->summary)
                                                : value->role == STEPTRACE_WEIGHT && value->summary.nans))
                 return true;
@@ -25,7 +26,7 @@ static bool is_same_text(const st_log *a, st_string first, const st_log *b, st_s
 static bool is_same_failure(const st_log *recorded, const st_entry *failure, const st_log *log,
                             const st_entry *again)
 {
-    return again && is_same_text(recorded, failure->name, log, again->name) &&
+    return failure && again && is_same_text(recorded, failure->name, log, again->name) &&
            (failure->line == again->line || is_same_text(recorded, failure->code, log, again->code));
 }
 
@@ -43,7 +44,7 @@ static bool has_faulted(const st_rank_trial *own)
 static bool ends_alike(const st_trace *trace, const st_trial *trial, const st_rank_trial *own)
 {
     int ending = own->wait_status;
-    if (trace->ranks.count > 1)
+    if (trace->world_size > 1)
         return WIFSIGNALED(ending) ? st_signal_is_crash(WTERMSIG(ending)) : WEXITSTATUS(ending) != 0;
     return !trial->timed_out &&
            (WIFSIGNALED(ending) ? WTERMSIG(ending) == st_ending_signal(trace)
@@ -65,9 +66,11 @@ static st_reproduction check_rank(const st_trace *trace, const st_request *reque
     /* A blocking launch reports a fault earlier than the recording did, and at another line. */
     if (st_is_own_failure(recorded, failure))
         return judged(has_faulted(own) || is_same_failure(recorded, failure, &own->log, again));
+    if (st_is_cut_off(&own->log) && is_unfinished)
+        return ST_REPRODUCED;
     if (hung || ended)
         return judged(has_faulted(own) || (hung && trial->stalled) ||
-                      (!again && (!hung || trace->ranks.count > 1) && ends_alike(trace, trial, own)));
+                      (!again && (!hung || trace->world_size > 1) && ends_alike(trace, trial, own)));
     if (failure && st_is_communication_error(recorded, failure))
         return judged(again && st_is_communication_error(&own->log, again));
     if (has_non_finite_result(recorded, request->first))

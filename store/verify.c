@@ -2,6 +2,7 @@
 
 #include "base/layout.h"
 #include "base/value.h"
+#include "store/gathered.h"
 #include "store/verdicts.h"
 
 #include <stdlib.h>
@@ -75,6 +76,18 @@ static bool check_verdict(st_verification *result, st_trace *trace, int64_t atte
     return (read && log.entries.count == 0) || check(result, &log, read, error);
 }
 
+static bool check_gathered(st_verification *result, st_trace *trace, st_error *error)
+{
+    st_strings names = {0};
+    st_gathered_list(trace, &names);
+    st_log log = {0};
+    bool checked = true;
+    for (size_t i = 0; checked && i < names.count; i++)
+        checked = check(result, &log, st_file_read(&trace->store, names.items[i], &log, error), error);
+    st_strings_free(&names);
+    return checked;
+}
+
 static bool check_all(st_verification *result, st_trace *trace, st_error *error)
 {
     st_trace_find_missing(trace, true, &result->problems);
@@ -90,7 +103,7 @@ static bool check_all(st_verification *result, st_trace *trace, st_error *error)
     for (size_t i = 0; i == 0 || i < trace->attempts; i++)
         if (!check_verdict(result, trace, (int64_t)i, error))
             return false;
-    return true;
+    return check_gathered(result, trace, error);
 }
 
 bool st_verify(st_verification *result, st_trace *trace, st_error *error)

@@ -4,7 +4,6 @@ import atexit
 import ctypes
 import functools
 import inspect
-import itertools
 import os
 import sys
 import threading
@@ -17,7 +16,8 @@ import torch.distributed as dist
 from . import _in_flight, _memory, _native, _sites
 from ._completions import Completions, test_for
 from ._entry import Entry, describe, site_struct
-from ._forms import FORMS, Call, Form
+from ._exchanges import Exchanges
+from ._forms import FORMS, Call, Form, spell, work_of
 from ._guard import guarded, hide_from_compiler
 from ._native import Phase
 
@@ -47,12 +47,6 @@ class _Issued(NamedTuple):
     written: list[torch.Tensor]
 
 
-def _spell(ranks: Sequence[int]) -> str:
-    runs = itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])
-    spans = ([rank for _, rank in run] for _, run in runs)
-    return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
-
-
 def _declare(group: Any, device: torch.device, worlds: int) -> _Group:
     """A group's backends do not order their calls with each other's, so each counts as a group."""
     try:
@@ -62,7 +56,7 @@ def _declare(group: Any, device: torch.device, worlds: int) -> _Group:
     name = group.group_name + (f"@{min(ranks)}" if min(ranks) else "")
     name += f"~{worlds}" if worlds > 1 else ""
     name += "" if device.type == "cpu" else f":{device.type}"
-    handle = _native.group(_native.encode(name), group.rank(), len(ranks), _spell(ranks).encode())
+    handle = _native.group(_native.encode(name), group.rank(), len(ranks), spell(ranks).encode())
     return _Group(handle, "nccl" if backend.startswith("nccl") else backend)
 
 
@@ -72,6 +66,7 @@ class Traffic:
         self._groups: dict[tuple[str, int, str], _Group] = {}
         self._completions = Completions()
         self._worlds = 0
+        self.exchanges: Exchanges | None = None  # in a replay that gathers, or that runs alone
 
     def begin_world(self, given: dict[str, Any]) -> None:
         """Groups are then numbered from 0 again."""
@@ -86,12 +81,11 @@ class Traffic:
         _kept.append(self._completions)  # a child must not destroy the parent's work
         self._completions = Completions()
 
-    def _site(self, name: str) -> _native.SiteStruct:
+    def _place(self) -> tuple[_sites.Site, Phase]:
         site = _sites.site_of(sys._getframe())
         if not site.file:  # autograd's own thread
             site = _sites.site_of(sys._current_frames().get(self._rank.thread))
-        phase = Phase.BACKWARD if torch._C._current_graph_task_id() != -1 else self._rank._phase()
-        return site_struct(site, phase, self._rank.points.micro_batch, name=name)
+        return site, Phase.BACKWARD if torch._C._current_graph_task_id() != -1 else self._rank._phase()
 
     @guarded
     def issue(self, form: Form, parameters: Sequence[str], args: Sequence[Any]) -> _Issued | None:
@@ -116,7 +110,8 @@ class Traffic:
             call.reduction(),
             _native.UNOBSERVED * is_captured | _native.BATCHED * (own.coalesced is not None),
         )
-        ticket = _native.issue(self._site(form.name), described, own.event and own.event.handle)
+        site = site_struct(*self._place(), self._rank.points.micro_batch, name=form.name)
+        ticket = _native.issue(site, described, own.event and own.event.handle)
         if ticket >= 0 and own.event is not None:
             own.tickets.append(ticket)
         # gloo's reduce-scatter fills its output inside wait(), and never says that it has completed.
@@ -126,8 +121,7 @@ class Traffic:
 
     @guarded
     def follow(self, issued: _Issued, result: Any) -> None:
-        boxed = result[-1] if isinstance(result, tuple) else result
-        work = dist.Work.unbox(boxed) if isinstance(boxed, torch.ScriptObject) else boxed
+        work = work_of(result)
         if work is not None and issued.written:
             _in_flight.add(work, issued.written)
         if own.coalesced is not None:
@@ -135,13 +129,24 @@ class Traffic:
         elif test := test_for(issued.group.backend, work, bool(issued.peer)):
             self._completions.add((issued.group, issued.peer), issued.ticket, test, issued.group.backend)
 
+    def _exchange(self, call: Call, communicate: Callable[[], Any]) -> Any:
+        exchanges = None if call.sample is not None and call.sample.is_meta else self.exchanges
+        exchange = exchanges and exchanges.begin(call, *self._place())
+        return exchanges.run(exchange, communicate) if exchanges and exchange else communicate()
+
     def kernel(self, operator: Any, form: Form) -> Callable[..., Any]:
         parameters = [each.name for each in operator._schema.arguments]
+        results = len(operator._schema.returns)
 
         def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
             issued = None if self._rank.thread is None else self.issue(form, parameters, args)
+            below = keys.remove(_KEYS.BackendSelect)
             try:
-                result = operator.redispatch(keys.remove(_KEYS.BackendSelect), *args, **kwargs)
+                if self.exchanges is None:
+                    result = operator.redispatch(below, *args, **kwargs)
+                else:
+                    communicate = functools.partial(operator.redispatch, below, *args, **kwargs)
+                    result = self._exchange(Call(form, parameters, args, results), communicate)
             except Exception as error:
                 if issued is not None:
                     _native.complete(issued.ticket, None, _native.encode(describe(error)))
@@ -159,12 +164,14 @@ def _follow_coalescing(traffic: Traffic) -> None:
     start, end = dist.ProcessGroup._start_coalescing, dist.ProcessGroup._end_coalescing
 
     def _start_coalescing(*args: Any, **kwargs: Any) -> None:
-        start(*args, **kwargs)
+        begin = functools.partial(start, *args, **kwargs)
+        begin() if traffic.exchanges is None else traffic.exchanges.start_batch(begin)
         own.coalesced = []
 
     def _end_coalescing(*args: Any, **kwargs: Any) -> Any:
         calls, own.coalesced = own.coalesced or [], None
-        work = end(*args, **kwargs)
+        finish = functools.partial(end, *args, **kwargs)
+        work = finish() if traffic.exchanges is None else traffic.exchanges.end_batch(finish)
         for issued in calls:
             traffic.follow(issued, work)
         return work
@@ -201,10 +208,10 @@ def _attach_with_the_world(traffic: Traffic) -> None:
         setattr(home, init_process_group.__name__, init_process_group)
 
 
-def install(rank: Any) -> None:
+def install(rank: Any) -> Traffic | None:
     """No other dispatch key sees functional collectives, and overriding the backends' kernels deadlocks."""
     if not dist.is_available():
-        return
+        return None
     traffic = Traffic(rank)
     library = torch.library.Library("c10d", "IMPL")
     _kept.append(library)
@@ -216,3 +223,4 @@ def install(rank: Any) -> None:
     _attach_with_the_world(traffic)
     atexit.register(traffic.finish)
     os.register_at_fork(after_in_child=traffic.after_fork)
+    return traffic

@@ -5,6 +5,7 @@ Its classes are met as they are defined, so that a job without DeepSpeed never i
 
 import collections
 import functools
+import sys
 import weakref
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -187,6 +188,16 @@ def _watch_subclasses(base: Any) -> None:
             guarded(hook)(kind)
 
     base.__init_subclass__ = classmethod(on_subclass)
+
+
+def avoid_shared_memory() -> None:
+    """DeepSpeed's own all-reduce for CPUs waits for its peers, unseen. Without it, it uses torch's."""
+
+    def hook_engine(engine: type) -> None:
+        vars(sys.modules["deepspeed.comm.torch"])["build_shm_op"] = lambda: None
+        _hook_engine(engine)
+
+    _HOOKS["deepspeed.runtime.engine.DeepSpeedEngine"] = hook_engine
 
 
 def install() -> None:

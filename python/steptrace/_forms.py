@@ -1,5 +1,6 @@
 """What each of c10d's operators sends and receives. Their schemas do not say."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -58,8 +59,22 @@ def flatten(value: Any) -> Iterator[torch.Tensor]:
             yield from flatten(each)
 
 
+def spell(ranks: Sequence[int]) -> str:
+    """As in "0-3,8"."""
+    runs = itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])
+    spans = ([rank for _, rank in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+
+
+def work_of(result: Any) -> Any:
+    """From what an operator returned, or from the end of a batch. It may be None."""
+    boxed = result[-1] if isinstance(result, tuple) else result
+    return torch.distributed.Work.unbox(boxed) if isinstance(boxed, torch.ScriptObject) else boxed
+
+
 class Call:
-    def __init__(self, form: Form, parameters: Sequence[str], args: Sequence[Any]) -> None:
+    def __init__(self, form: Form, parameters: Sequence[str], args: Sequence[Any], results: int = 1) -> None:
+        self._results = results
         self.form = form
         self._args = args
         named = dict(zip(parameters, args, strict=False))
@@ -72,16 +87,24 @@ class Call:
     def _tensors(self, position: int | None) -> list[torch.Tensor]:
         return [] if position is None else list(flatten(self._args[position]))
 
-    def _is_root(self) -> bool:
+    def is_root(self) -> bool:
         return bool(self.group.rank() == self.peer)
 
     def sent(self) -> list[torch.Tensor]:
-        return [] if self.form.name == "broadcast" and not self._is_root() else self._tensors(self.form.sent)
+        return [] if self.form.name == "broadcast" and not self.is_root() else self._tensors(self.form.sent)
 
     def received(self) -> list[torch.Tensor]:
-        if self.form.name in ("broadcast", "reduce") and self._is_root() == (self.form.name == "broadcast"):
+        if self.form.name in ("broadcast", "reduce") and self.is_root() == (self.form.name == "broadcast"):
             return []
         return self._tensors(self.form.received)
+
+    def outputs(self) -> list[torch.Tensor]:
+        """What its work's future holds."""
+        return self._tensors(0)
+
+    def result_with(self, work: Any) -> Any:
+        """What its operator returns."""
+        return (None, work.boxed(), (self._args[0], work.boxed()))[self._results]
 
     def count(self) -> int:
         tensors = self._tensors(self.form.sized_by)

@@ -28,6 +28,7 @@ class Points:
         self.randomness = Randomness()
         self.loop_code: set[int] = set()  # ids of the code objects that hold training loops
         self.micro_batch = 0
+        self.has_restored = False
         self.received: list[Value] = []  # from other stages of a pipeline, for the next backward pass
         self._variables = Variables()
         self._replaying = replaying
@@ -78,6 +79,7 @@ class Points:
             if _native.step() <= _native.WARM_UP_STEPS:
                 self._sync_variables(frame, targets, State(self.roots), None, deep=True)
             return
+        self.has_restored = self._replaying
         entry = self._entry(Kind.SNAPSHOT, name, _sites.site_of(frame))
         _, variables = self._sync_variables(frame, targets, State(self.roots), recorded, deep=True)
         state = State(self.roots)  # the variables may have led to more models

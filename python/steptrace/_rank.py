@@ -79,6 +79,10 @@ class Rank:
     def is_outermost(self) -> bool:
         return self.inside is None and threading.get_ident() == self.thread
 
+    def is_training(self) -> bool:
+        """False while the job starts up."""
+        return self._started
+
     def may_take_over(self) -> bool:
         """A job may train on a thread of its own."""
         return not self._started and self.inside is None and self.thread is not None

@@ -52,6 +52,11 @@ class Recorded:
         point = _native.expect(kind, _native.encode(name))
         return None if point < 0 else Recorded(point)
 
+    @staticmethod
+    def look_up(kind: Kind, key: str) -> "Recorded | None":
+        point = _native.look_up(kind, _native.encode(key))
+        return None if point < 0 else Recorded(point)
+
     def note(self, name: str) -> None:
         """Notes that the job's own value differed, and was replaced."""
         self._resynced[name] = None

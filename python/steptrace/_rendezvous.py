@@ -24,10 +24,15 @@ def _redirected(original: Handler, tcp: Handler, place: str, ranks: str) -> Hand
     return meet
 
 
+def handlers() -> dict[str, Handler]:
+    """By the scheme of the URL."""
+    return getattr(sys.modules.get("torch.distributed.rendezvous"), "_rendezvous_handlers", {})
+
+
 def redirect() -> None:
     place, _, ranks = os.environ.get("STEPTRACE_RENDEZVOUS", "").partition(" ")
-    handlers = getattr(sys.modules.get("torch.distributed.rendezvous"), "_rendezvous_handlers", {})
-    tcp = handlers.get("tcp")
+    known = handlers()
+    tcp = known.get("tcp")
     for scheme in ("env", "file", "tcp"):
-        if place and tcp and scheme in handlers:
-            handlers[scheme] = _redirected(handlers[scheme], tcp, place, ranks)
+        if place and tcp and scheme in known:
+            known[scheme] = _redirected(known[scheme], tcp, place, ranks)

@@ -9,6 +9,7 @@ import torch
 import steptrace
 
 from . import _collectives, _compiled, _deepspeed_hooks, _hooks, _native, _rendezvous, _settings
+from ._exchanges import Instructions
 from ._guard import guarded
 from ._rank import Rank
 
@@ -18,6 +19,21 @@ _LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch", "
 def _is_launcher() -> bool:
     program = next((each for each in sys.orig_argv[1:] if not each.startswith("-")), "")
     return os.path.basename(program) in _LAUNCHERS or program.startswith(("deepspeed.", "accelerate."))
+
+
+def _follow_instructions(rank: Rank, traffic: _collectives.Traffic) -> None:
+    """Those of a replay that gathers payloads, or that runs alone."""
+    instructions = Instructions.read()
+    if instructions is None:
+        return
+    from . import _alone, _gathering, _lone_world  # they need a PyTorch that has torch.distributed
+
+    _deepspeed_hooks.avoid_shared_memory()
+    if instructions.mode == "gathering":
+        traffic.exchanges = _gathering.Gathering(rank, instructions)
+    else:
+        traffic.exchanges = _alone.Alone(rank, instructions)
+        _lone_world.install()
 
 
 def start() -> None:
@@ -30,10 +46,12 @@ def start() -> None:
     _hooks.install(rank)
     _deepspeed_hooks.install()
     atexit.register(rank.at_exit)
-    _collectives.install(rank)
+    traffic = _collectives.install(rank)
     os.register_at_fork(after_in_child=rank.after_fork)
     if mode == _native.REPLAY:
         _rendezvous.redirect()
     if mode == _native.REPLAY or "STEPTRACE_EVENTS" in os.environ:
         _compiled.install(lambda: rank.events)
         guarded(rank.attach)()  # step 0 starts here
+    if mode == _native.REPLAY and traffic is not None:
+        _follow_instructions(rank, traffic)

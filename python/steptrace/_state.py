@@ -76,6 +76,11 @@ class State:
         tracked = map(id, self._roots.tracked.values())
         return frozenset((*self._parameters, *self._displaced, *self._flat_ids, *buffers, *tracked))
 
+    def tensor_names(self) -> dict[int, str]:
+        """Of the parameters and buffers, by their ids."""
+        buffers = {id(buffers[key]): name for name, buffers, key in self._buffers()}
+        return buffers | {key: name for key, (name, _) in self._parameters.items()}
+
     def _buffers(self) -> Iterator[tuple[str, dict[str, Any], str]]:
         for prefix, module in self.modules:
             for key in module._buffers:
