@@ -53,6 +53,7 @@ typedef struct {
     bool is_alone;                      /* one rank of several ran */
     st_horizon horizon;                 /* how far that was compared */
     char *next;                         /* the command that gathers what it lacked, or NULL */
+    const struct st_verdict *rounding; /* not owned; NULL unless its operators were measured against fp64 */
     st_strings notes;
     st_strings resynced; /* values that the job did not compute again as recorded, and was given */
 } st_replay;
