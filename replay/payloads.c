@@ -61,8 +61,8 @@ static bool store(st_gathering *result, st_trace *trace, const st_request *reque
     st_receipt *receipts = st_allocate(count, sizeof *receipts);
     for (size_t i = 0; i < count; i++) {
         const st_rank_replay *own = &result->replay.ranks.items[i];
-        receipts[i] = (st_receipt){.rank = own->number, .bytes = own->payloads.bytes};
-        list_kept(&receipts[i].kept, own->payloads);
+        receipts[i] = (st_receipt){.rank = own->number, .bytes = result->replay.payloads.items[i].bytes};
+        list_kept(&receipts[i].kept, result->replay.payloads.items[i]);
         if (is_wanted(trace, request, own->number))
             result->collectives += describe(&receipts[i].log, &result->replay, &own->log, request->last);
     }

@@ -323,9 +323,10 @@ static void keep_ranks(replayer *self)
     for (size_t i = 0; i < self->plan.ranks.count; i++) {
         st_rank_trial *trial = &self->trial.ranks.items[i];
         int signal = WIFSIGNALED(trial->wait_status) ? WTERMSIG(trial->wait_status) : 0;
-        st_rank_replay own = {self->plan.ranks.items[i].number,           trial->log,    signal,
-                              self->trial.timed_out && signal == SIGKILL, trial->output, trial->payloads};
+        st_rank_replay own = {self->plan.ranks.items[i].number, trial->log, signal,
+                              self->trial.timed_out && signal == SIGKILL, trial->output};
         ST_ADD(self->result->ranks, own);
+        ST_ADD(self->result->payloads, trial->payloads);
         *trial = (st_rank_trial){0};
     }
 }
@@ -401,9 +402,11 @@ void st_replay_free(st_replay *replay)
     for (size_t i = 0; i < replay->ranks.count; i++) {
         st_log_free(&replay->ranks.items[i].log);
         st_strings_free(&replay->ranks.items[i].output);
-        st_unmap(replay->ranks.items[i].payloads);
     }
     free(replay->ranks.items);
+    for (size_t i = 0; i < replay->payloads.count; i++)
+        st_unmap(replay->payloads.items[i]);
+    free(replay->payloads.items);
     free(replay->next);
     st_log_free(&replay->varying_log);
     st_strings_free(&replay->notes);

@@ -27,11 +27,11 @@ typedef struct {
     int signal;
     bool timed_out;
     st_strings output;
-    st_mapping payloads; /* of a gathering */
 } st_rank_replay;
 
 typedef struct {
     ST_ARRAY(st_rank_replay) ranks; /* in the trace's order */
+    ST_ARRAY(st_mapping) payloads;  /* that each kept, in a gathering */
     /* These show one of them: the one asked for, or the first that does not match, or else the lowest. */
     int64_t rank;
     st_log log;
@@ -53,7 +53,7 @@ typedef struct {
     bool is_alone;                      /* one rank of several ran */
     st_horizon horizon;                 /* how far that was compared */
     char *next;                         /* the command that gathers what it lacked, or NULL */
-    const struct st_verdict *rounding; /* not owned; NULL unless its operators were measured against fp64 */
+    const struct st_verdict *rounding;  /* not owned; NULL unless its operators were measured against fp64 */
     st_strings notes;
     st_strings resynced; /* values that the job did not compute again as recorded, and was given */
 } st_replay;
