@@ -11,7 +11,7 @@ static bool matches(const char *text, const char *patterns)
 }
 
 /* A launcher that starts `record` itself has set these before it, so they look inherited. */
-static bool places_rank(const char *name)
+bool st_variable_places_rank(const char *name)
 {
     return matches(name, "@(?(LOCAL_|GROUP_|NODE_|CROSS_)RANK|?(LOCAL_|GROUP_)WORLD_SIZE|@(LOCAL|CROSS)_SIZE|"
                          "MASTER_@(ADDR|PORT)|TORCHELASTIC_*|@(OMPI|MV2)_COMM_WORLD_*|PMI_@(RANK|SIZE)|"
@@ -29,7 +29,7 @@ bool st_variable_matters(const char *name)
            matches(name, "@(PYTHONPATH|PYTHONHOME|PYTHONHASHSEED|PYTHONOPTIMIZE|PYTHONNOUSERSITE|"
                          "PYTHONSAFEPATH|LD_LIBRARY_PATH|LD_PRELOAD|NVIDIA_TF32_OVERRIDE|"
                          "CUDA_DEVICE_MAX_CONNECTIONS)") ||
-           places_rank(name);
+           st_variable_places_rank(name);
 }
 
 bool st_variable_looks_secret(const char *name, const char *value)

@@ -8,6 +8,9 @@
 /* It can change arithmetic, imports or the ranks' layout. */
 bool st_variable_matters(const char *name);
 
+/* It says which rank of which job a process is. */
+bool st_variable_places_rank(const char *name);
+
 bool st_variable_looks_secret(const char *name, const char *value);
 
 /* It describes a terminal, a shell or a login, so nobody misses it in a replay. */

@@ -108,7 +108,7 @@ static inline bool st_entry_is_traffic(const st_entry *entry)
 
 static inline bool st_entry_is_event(const st_entry *entry)
 {
-    return entry->kind >= STEPTRACE_OPERATOR;
+    return entry->kind >= STEPTRACE_OPERATOR && entry->kind < STEPTRACE_GRADIENTS;
 }
 
 /* An event that does the job's work, and is not part of another. These are counted and followed. */

@@ -61,6 +61,8 @@ enum steptrace_kind {
     STEPTRACE_COPY = 35,    /* the driver copies or sets memory */
     STEPTRACE_LIBRARY = 36, /* a call of cuBLAS or NCCL */
     STEPTRACE_UNSEEN = 37,  /* watched memory changed, and no event said that it writes there */
+    /* For reports alone. */
+    STEPTRACE_GRADIENTS = 64, /* before an update: the gradients, or the norm that the named code computed */
 };
 
 enum steptrace_phase {

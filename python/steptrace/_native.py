@@ -37,6 +37,7 @@ class Kind(IntEnum):
     OPERATOR = 32
     HOST = 33
     KERNEL = 34
+    GRADIENTS = 64
 
 
 class Phase(IntEnum):
