@@ -81,7 +81,7 @@ st_order st_order_make(const st_plan *plan, size_t index, const st_request *requ
     st_log_add_number(log, STEPTRACE_SETTING, "verbose", options->verbose);
     st_log_add_number(log, STEPTRACE_SETTING, "allows_network", options->allow_network);
     st_log_add_number(log, STEPTRACE_SETTING, "has_watches", order.watches != NULL);
-    st_log_add_number(log, STEPTRACE_SETTING, "has_pulse", plan->is_unfinished);
+    st_log_add_number(log, STEPTRACE_SETTING, "has_pulse", plan->is_unfinished || request->may_fail);
     st_log_add_number(log, STEPTRACE_SETTING, "start_up", (int64_t)(plan->start_up * ST_SECOND));
     add_command(log, &rank->launch, options, rank->number);
     st_debugger_instruct(log, options, rank->number);

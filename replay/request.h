@@ -39,6 +39,7 @@ typedef struct {
     bool host_events;
     bool trail;     /* log the lines that run */
     bool deadlocks; /* the ranks are known to part in the last step, which need not end */
+    bool may_fail;  /* the last step may crash or hang although the recording did not */
     bool has_rank;
     bool alone;   /* that rank runs without its peers: see replay/alone.h */
     bool gathers; /* all ranks run, and keep what that rank received, or without one what each did */
