@@ -9,6 +9,7 @@
     X(record, "run a job, unedited, and keep a trace of it") \
     X(show, "a trace's steps, ranks, status and symptom") \
     X(replay, "run one step again with every operator and kernel hashed") \
+    X(gather, "keep what the ranks receive in a step, so that one can replay it alone") \
     X(bisect, "find the cause of a failure, or where two runs part") \
     X(try, "run a failure's steps with your fix, and see whether it is gone") \
     X(diff, "compare two traces without running anything") \

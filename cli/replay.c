@@ -1,21 +1,6 @@
 #include "cli/debugging.h"
 #include "cli/pack.h"
 
-#include <inttypes.h>
-
-static st_runner runner;
-
-static bool check_rank(const st_trace *trace, int64_t rank, st_error *error)
-{
-    if (rank < 0 || trace->ranks.count == 0)
-        return true;
-    if (!st_trace_rank(trace, rank))
-        return st_fail(error, "%s has no rank %" PRId64 ". Next: leave out --rank", trace->store.shown, rank);
-    return trace->ranks.count == 1 ||
-           st_fail(error, "this version cannot run one of %zu ranks alone. Next: leave out --rank",
-                   trace->ranks.count);
-}
-
 static int run(const st_arguments *arguments, st_error *error)
 {
     if (st_is_pack(arguments->traces[0]))
@@ -29,7 +14,10 @@ static int run(const st_arguments *arguments, st_error *error)
     st_replay replay = {0};
     int64_t first = arguments->from < 0 ? arguments->step : arguments->from;
     st_request request = {.options = arguments->replay, .first = first, .last = arguments->step};
-    bool ran = st_open_argument(&trace, arguments, 0, error) && check_rank(&trace, arguments->rank, error) &&
+    request.alone = request.has_rank = arguments->rank >= 0;
+    request.rank = request.has_rank ? arguments->rank : 0;
+    bool ran = st_open_argument(&trace, arguments, 0, error) &&
+               (!request.alone || st_check_rank(&trace, request.rank, error)) &&
                st_prepare_debugging(&request, &trace, arguments, error) &&
                st_replay_run(&replay, &trace, &request, error) &&
                st_conclude_debugging(&replay, &request, error);
@@ -51,7 +39,7 @@ const st_command st_replay_command = {
         "command. Exits with 1 if the replay diverges.\n\n"
         "  --step N         the step, counted from 0\n"
         "  --from M         also hash and check the steps from M on\n"
-        "  --rank R         the rank, in a job of one\n"
+        "  --rank R         run this rank alone, without its peers; see steptrace gather --help\n"
         "  --list           print the step's events\n"
         "  --on-stream      hash on the job's streams, without waiting for each launch\n" ST_DEBUGGING_HELP
         "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"

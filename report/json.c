@@ -2,6 +2,7 @@
 
 #include "base/value.h"
 #include "replay/surroundings.h"
+#include "report/gathering.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -146,7 +147,7 @@ json_object *st_json_replay(int64_t step, const st_replay *replay, bool with_eve
         {"difference", replay->fidelity == ST_EXACT ? NULL : st_json_text(replay->comparison.difference)},
         {"varying", varying}, {"rounding", replay->rounding ? st_json_verdict(replay->rounding) : NULL},
         {"resynced", st_json_texts(&replay->resynced)}, {"notes", st_json_texts(&replay->notes)},
-        {"list", with_events ? st_json_events(&replay->log, step) : NULL});
+        {"alone", st_json_alone(replay)}, {"list", with_events ? st_json_events(&replay->log, step) : NULL});
 }
 
 static void print_replay(int64_t step, const st_replay *replay, bool with_events)
