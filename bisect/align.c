@@ -6,7 +6,8 @@
 /* After a mismatch, the logs are in step again where this many events in a row agree. */
 enum {
     ANCHOR = 3,
-    FURTHEST_SKIP = 4096
+    FURTHEST_SKIP = 4096,
+    WIDEST_EDIT = 1024
 };
 
 typedef struct {
@@ -87,6 +88,82 @@ void st_align_events(const st_log *a, const st_log *b, size_t *a_twins, size_t *
             align_step(a, b, aligned, a_twins, b_twins);
         }
     }
+}
+
+typedef struct {
+    const st_log *log;
+    size_t *twins;
+    ST_ARRAY(size_t) events;
+} gap;
+
+static bool is_same_text(const gap *a, st_string own, const gap *b, st_string other)
+{
+    return strcmp(st_log_text(a->log, own), st_log_text(b->log, other)) == 0;
+}
+
+/* 0 for events that are no pair, and most for those with equal scalars. */
+static int likeness(const gap *a, size_t i, const gap *b, size_t j)
+{
+    const st_entry *own = &a->log->entries.items[a->events.items[i]];
+    const st_entry *other = &b->log->entries.items[b->events.items[j]];
+    if (own->step != other->step || own->phase != other->phase || !is_same_text(a, own->name, b, other->name))
+        return 0;
+    return 1 + is_same_text(a, own->module, b, other->module) +
+           is_same_text(a, own->detail, b, other->detail);
+}
+
+/* The heaviest common subsequence. */
+static void close_gap(const gap *a, const gap *b)
+{
+    size_t width = b->events.count + 1;
+    int *best = st_allocate((a->events.count + 1) * width, sizeof *best);
+    for (size_t i = a->events.count; i-- > 0;) {
+        for (size_t j = b->events.count; j-- > 0;) {
+            int *cell = &best[i * width + j];
+            int skipped = cell[1] > cell[width] ? cell[1] : cell[width];
+            int paired = likeness(a, i, b, j) + cell[width + 1];
+            *cell = paired > skipped ? paired : skipped;
+        }
+    }
+    for (size_t i = 0, j = 0; i < a->events.count && j < b->events.count;) {
+        const int *cell = &best[i * width + j];
+        int weight = likeness(a, i, b, j);
+        if (weight && *cell == weight + cell[width + 1]) {
+            a->twins[a->events.items[i]] = b->events.items[j];
+            b->twins[b->events.items[j++]] = a->events.items[i++];
+        } else if (*cell == cell[1]) {
+            j++;
+        } else {
+            i++;
+        }
+    }
+    free(best);
+}
+
+/* Takes the unpaired work from `at` on, and returns the place after the next paired event. */
+static size_t fill_gap(gap *self, size_t at)
+{
+    self->events.count = 0;
+    for (; at < self->log->entries.count && self->twins[at] == ST_NONE; at++)
+        if (st_entry_is_work(&self->log->entries.items[at]))
+            ST_ADD(self->events, at);
+    return at + 1;
+}
+
+void st_align_edited(const st_log *a, const st_log *b, size_t *a_twins, size_t *b_twins)
+{
+    gap own = {.log = a};
+    gap other = {.log = b};
+    own.twins = a_twins;
+    other.twins = b_twins;
+    for (size_t i = 0, j = 0; i < a->entries.count && j < b->entries.count;) {
+        i = fill_gap(&own, i);
+        j = fill_gap(&other, j);
+        if (own.events.count <= WIDEST_EDIT && other.events.count <= WIDEST_EDIT)
+            close_gap(&own, &other);
+    }
+    free(own.events.items);
+    free(other.events.items);
 }
 
 /* Counts the points like `point` in its step, and finds the one at `wanted` among them. */

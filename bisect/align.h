@@ -7,6 +7,9 @@
 /* Fills in, for each log's entries, the index of the twin event in the other, or ST_NONE. */
 void st_align_events(const st_log *a, const st_log *b, size_t *a_twins, size_t *b_twins);
 
+/* After that, pairs the same operators on lines whose text was edited. */
+void st_align_edited(const st_log *a, const st_log *b, size_t *a_twins, size_t *b_twins);
+
 /* The point of `other` that plays the part of `point`, or NULL. */
 const st_entry *st_twin_point(const st_log *log, const st_entry *point, const st_log *other);
 

@@ -1,6 +1,6 @@
 #include "bisect/diff.h"
 
-#include "bisect/divergence.h"
+#include "bisect/rounding.h"
 #include "replay/surroundings.h"
 #include "store/cursor.h"
 
@@ -12,6 +12,7 @@ static bool note_settings(st_verdict *verdict, st_trace *good, st_trace *bad, st
     st_log launches[ST_SIDES] = {0};
     bool read = st_read_steps(good, good->ranks.items, 0, 0, &launches[ST_GOOD], error) &&
                 st_read_steps(bad, bad->ranks.items, 0, 0, &launches[ST_BAD], error);
+    st_list_differences(verdict, &launches[ST_GOOD], good->store.shown, &launches[ST_BAD], bad->store.shown);
     st_note_settings(&launches[ST_GOOD], good->store.shown, &launches[ST_BAD], bad->store.shown,
                      &verdict->notes);
     st_log_free(&launches[ST_GOOD]);

@@ -15,23 +15,18 @@ enum {
     MOST_CONTEXT = 8
 };
 
-/* The same step of two runs. */
-typedef struct {
-    st_cursor good, bad;
-} pair;
-
-static void pair_open(pair *runs, st_trace *good, st_trace *bad, int64_t rank)
+void st_pair_open(st_pair *runs, st_trace *good, st_trace *bad, int64_t rank)
 {
     st_cursor_open(&runs->good, good, st_trace_rank(good, rank), 0);
     st_cursor_open(&runs->bad, bad, st_trace_rank(bad, rank), 0);
 }
 
-static bool pair_next(pair *runs, st_error *error)
+bool st_pair_next(st_pair *runs, st_error *error)
 {
     return st_cursor_next(&runs->good, error) && st_cursor_next(&runs->bad, error);
 }
 
-static bool pair_close(pair *runs)
+bool st_pair_close(st_pair *runs)
 {
     st_cursor_close(&runs->good);
     st_cursor_close(&runs->bad);
@@ -100,7 +95,7 @@ static bool is_context(const st_entry *point, const st_value *value)
            (value->role == STEPTRACE_INPUT && point->kind == STEPTRACE_FETCH);
 }
 
-static st_parting parting_at(const pair *runs, const st_entry *point, const st_value *bad,
+static st_parting parting_at(const st_pair *runs, const st_entry *point, const st_value *bad,
                              const st_value *good)
 {
     const st_log *log = &runs->bad.log;
@@ -119,7 +114,7 @@ enum {
     WAS_NOTED
 };
 
-static void compare_point(st_difference *difference, st_map *seen, const pair *runs, const st_entry *point)
+static void compare_point(st_difference *difference, st_map *seen, const st_pair *runs, const st_entry *point)
 {
     const st_log *good = &runs->good.log;
     const st_log *bad = &runs->bad.log;
@@ -173,9 +168,9 @@ bool st_difference_find(st_difference *difference, st_trace *good, st_trace *bad
 {
     *difference = (st_difference){.first.place.step = -1, .rank = rank};
     st_map seen = {0};
-    pair runs;
-    pair_open(&runs, good, bad, rank);
-    while (difference->count == 0 && pair_next(&runs, error)) {
+    st_pair runs;
+    st_pair_open(&runs, good, bad, rank);
+    while (difference->count == 0 && st_pair_next(&runs, error)) {
         ST_EACH_ENTRY (entry, &runs.bad.log)
             if (difference->count == 0 && st_entry_is_point(entry))
                 compare_point(difference, &seen, &runs, entry);
@@ -186,16 +181,16 @@ bool st_difference_find(st_difference *difference, st_trace *good, st_trace *bad
                                  st_find_entry(&runs.bad.log, -1, STEPTRACE_UPDATE);
     }
     st_map_free(&seen);
-    return pair_close(&runs);
+    return st_pair_close(&runs);
 }
 
 bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, int64_t rank, uint16_t role,
                      const char *name, int64_t last, st_error *error)
 {
     *place = (st_place){-1, 0};
-    pair runs;
-    pair_open(&runs, good, bad, rank);
-    while (pair_next(&runs, error) && runs.bad.step <= last) {
+    st_pair runs;
+    st_pair_open(&runs, good, bad, rank);
+    while (st_pair_next(&runs, error) && runs.bad.step <= last) {
         ST_EACH_ENTRY (point, &runs.bad.log) {
             const st_value *value =
                 st_entry_is_point(point) ? st_value_find(&runs.bad.log, point, role, name) : NULL;
@@ -210,7 +205,7 @@ bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, int64_t ran
                 *place = (st_place){point->step, point->ordinal};
         }
     }
-    return pair_close(&runs);
+    return st_pair_close(&runs);
 }
 
 static void free_parting(st_parting *parting)

@@ -3,6 +3,16 @@
 #define ST_DIFFERENCE_H
 
 #include "bisect/outcome.h"
+#include "store/cursor.h"
+
+/* The same step of two runs. Closing it says whether all was read. */
+typedef struct {
+    st_cursor good, bad;
+} st_pair;
+
+void st_pair_open(st_pair *runs, st_trace *good, st_trace *bad, int64_t rank);
+bool st_pair_next(st_pair *runs, st_error *error);
+bool st_pair_close(st_pair *runs);
 
 /* A value that differs, at a point of the bad run. `place.step` is -1 for none. */
 typedef struct {

@@ -5,6 +5,7 @@
 #include "bisect/divergence.h"
 #include "bisect/experiments.h"
 #include "bisect/ranks/exchanges.h"
+#include "bisect/rounding_search.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -189,8 +190,9 @@ static bool settle(search *self)
     if (st_within_spread(self->difference->distance, varies->spread))
         st_verdict_note(
             verdict,
-            st_format("The runs first differ by about as much as two replays do. Any later cause is "
-                      "hidden until this operator is made deterministic: try record --deterministic."));
+            st_format(
+                "The runs first differ by about as much as two replays do. A later cause as small as "
+                "that is hidden until this operator is made deterministic: try record --deterministic."));
     else
         st_verdict_give_up(
             verdict,
@@ -308,6 +310,25 @@ static bool look_for_bug(search *self, st_origin origin, const st_entry *point, 
                           self->verdict, 0, found, error);
 }
 
+/* Reports an origin, and then the earlier ones that explain it. */
+static bool report_origins(search *self, st_origin origin, const st_entry *point, st_error *error)
+{
+    for (int moves = 0; origin.kind && moves < MOST_MOVES; moves++) {
+        st_finding finding = st_describe_origin(self->divergence, origin, &self->seen_at);
+        if (repeats(self->verdict, &finding)) {
+            st_finding_free(&finding);
+            break;
+        }
+        st_verdict_insert(self->verdict, 0, finding);
+        suspect who = find_suspect(self, origin, point);
+        bool ran = !who.name || pursue(self, who, &origin, &point, error);
+        free(who.name);
+        if (!ran || !who.name)
+            return ran;
+    }
+    return true;
+}
+
 static bool explain(search *self, st_error *error)
 {
     st_verdict *verdict = self->verdict;
@@ -336,20 +357,88 @@ static bool explain(search *self, st_error *error)
     if (st_value_is_anonymous(self->divergence->sides[origin.side].flow.log, origin.value))
         st_verdict_give_up(verdict,
                            st_format("what differs is a whole allocation, which others may be writing too"));
-    for (int moves = 0; origin.kind && moves < MOST_MOVES; moves++) {
-        st_finding finding = st_describe_origin(self->divergence, origin, &self->seen_at);
-        if (repeats(verdict, &finding)) {
-            st_finding_free(&finding);
-            break;
-        }
-        st_verdict_insert(verdict, 0, finding);
-        suspect who = find_suspect(self, origin, point);
-        bool ran = !who.name || pursue(self, who, &origin, &point, error);
-        free(who.name);
-        if (!ran || !who.name)
-            return ran;
+    return report_origins(self, origin, point, error);
+}
+
+/* Data, settings and draws are followed bit for bit even where everything around them is noisy. */
+static bool explain_cause(search *self, const st_cause *cause, st_error *error)
+{
+    focus_on_number(self, cause->rank);
+    if (!show(self, cause->place.step, error))
+        return false;
+    const st_entry *point = point_at(self, cause->place);
+    st_origin origin = point ? trace_back(self, &point, cause->role, cause->name) : (st_origin){0};
+    if (origin.kind && origin.kind != ST_ORIGIN_COMPUTED) {
+        self->verdict->conclusion = ST_FOUND;
+        self->seen_at = *point;
+        return report_origins(self, origin, point, error);
     }
+    st_verdict_give_up(self->verdict, st_format("no operator is wrong before step %" PRId64
+                                                ", where %s %s differs, and rounding "
+                                                "may have caused that",
+                                                cause->place.step, st_role_name(cause->role), cause->name));
     return true;
+}
+
+/* For runs that are expected to differ in their bits. Sets `decides` unless there was nothing to measure.
+ * With `only_errors`, the verdict that is already there stands unless one is found. */
+static bool look_through_noise(search *self, bool only_errors, bool *decides, st_error *error)
+{
+    st_verdict *verdict = self->verdict;
+    st_trace *traces[ST_SIDES] = {self->windows[ST_GOOD].trace, self->windows[ST_BAD].trace};
+    st_course course;
+    st_examination seen = {0};
+    bool done = st_course_read(&course, traces[ST_GOOD], traces[ST_BAD], error) &&
+                st_examine_runs(&seen, verdict, traces, &self->windows[ST_BAD].request.options, &course,
+                                self->difference->first.place.step, error);
+    bool has_error = seen.rounding.culprit.kind != NULL;
+    *decides = has_error || course.cause.name || (seen.rounding.judged && !only_errors);
+    if (done && *decides) {
+        while (verdict->findings.count)
+            st_finding_free(&verdict->findings.items[--verdict->findings.count]);
+        if (has_error || !course.cause.name)
+            st_examination_conclude(&seen, verdict);
+        else
+            done = explain_cause(self, &course.cause, error);
+        verdict->reproduction = seen.unfaithful ? ST_NOT_REPRODUCED : ST_REPRODUCED;
+    } else if (done && seen.rounding.judged) {
+        st_verdict_note(verdict, st_format("No operator of %s is further from its fp64 result than rounding "
+                                           "explains.",
+                                           seen.scope));
+    }
+    st_examination_free(&seen);
+    st_course_free(&course);
+    return done;
+}
+
+static bool explain_parting(search *self, st_error *error)
+{
+    st_verdict *verdict = self->verdict;
+    bool is_noisy = self->windows[ST_BAD].request.options.rounding || verdict->differences.count;
+    bool decides = false;
+    for (int side = 0; side < ST_SIDES; side++)
+        self->windows[side].request.options.rounding = false;
+    if (is_noisy && !look_through_noise(self, false, &decides, error))
+        return false;
+    if (decides || !explain(self, error))
+        return decides;
+    bool both_vary = self->windows[ST_GOOD].replay.varying && self->windows[ST_BAD].replay.varying;
+    bool hides_more = verdict->findings.count &&
+                      strcmp(verdict->findings.items[0].kind, "nondeterministic") == 0 &&
+                      (both_vary || verdict->conclusion == ST_INCONCLUSIVE);
+    return is_noisy || !hides_more || look_through_noise(self, true, &decides, error);
+}
+
+/* Starts the verdict afresh, with a note that it takes over. */
+static bool explain_failure_alone(st_verdict *verdict, st_trace *bad, const st_replay_options *options,
+                                  char *note, st_error *error)
+{
+    st_verdict alone = {.differences = verdict->differences};
+    verdict->differences = (st_strings){0};
+    st_verdict_note(&alone, note);
+    st_verdict_free(verdict);
+    *verdict = alone;
+    return st_bisect_one(verdict, bad, options, error);
 }
 
 /* A wrong result may end the job before any record shows it. One run alone cannot tell it from a right one.
@@ -385,15 +474,16 @@ bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_
                    .windows = {{.trace = good, .request = request}, {.trace = bad, .request = request}}};
     bool done = st_diff(verdict, &difference, good, bad, &bad_failed, error);
     if (done && !difference.count && bad_failed) {
-        st_verdict_free(verdict);
-        *verdict = (st_verdict){0};
-        st_verdict_note(verdict, st_format("The runs' records agree for as long as both go on."));
-        done = st_bisect_one(verdict, bad, options, error);
+        done = explain_failure_alone(verdict, bad, options,
+                                     st_format("The runs' records agree for as long as both go on."), error);
         if (done && verdict->conclusion == ST_FOUND && good->ranks.count &&
             strcmp(verdict->symptom.kind, "exception") == 0)
             done = look_behind_failure(&self, error);
     } else if (done && difference.count) {
-        done = explain(&self, error);
+        done = explain_parting(&self, error);
+        if (done && bad_failed && verdict->conclusion == ST_CLEAN)
+            done = explain_failure_alone(verdict, bad, options,
+                                         st_format("Until the failure, %s.", verdict->reason), error);
     }
     if (done && verdict->findings.count)
         st_suggest_replay(verdict, bad, verdict->findings.items[0].step);

@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -14,6 +15,40 @@ from ._entry import Entry, Value
 from ._native import Kind, Role
 
 _PACKAGES = ("torch", "numpy", "transformers", "accelerate", "deepspeed", "triton")
+# They choose among the kernels of the libraries below PyTorch.
+_KERNEL_VARIABLES = (
+    "MKL_CBWR",
+    "MKL_ENABLE_INSTRUCTIONS",
+    "MKL_NUM_THREADS",
+    "ONEDNN_MAX_CPU_ISA",
+    "DNNL_MAX_CPU_ISA",
+    "ONEDNN_DEFAULT_FPMATH_MODE",
+    "OPENBLAS_CORETYPE",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "NVIDIA_TF32_OVERRIDE",
+)
+
+
+def _processor_model() -> str:
+    with open("/proc/cpuinfo") as lines:
+        models = (line.partition(":")[2] for line in lines if line.startswith(("model name", "CPU part")))
+        return next(models, "unknown").strip()
+
+
+def _switches() -> Iterator[tuple[str, object]]:
+    backends: Any = torch.backends
+    yield "deterministic algorithms", torch.are_deterministic_algorithms_enabled()
+    yield "cudnn.benchmark", backends.cudnn.benchmark
+    yield "oneDNN", backends.mkldnn.enabled
+    yield "float32 products on the CPU", backends.mkldnn.matmul.fp32_precision
+    for name in _KERNEL_VARIABLES:
+        yield name, os.environ.get(name, "unset")
+    yield "device", "cuda" if torch.cuda.is_initialized() else "cpu"
+    if torch.cuda.is_initialized():
+        yield "gpu", torch.cuda.get_device_name()
+        yield "CUDA", torch.version.cuda
+        yield "TF32 in products", backends.cuda.matmul.fp32_precision == "tf32"
+        yield "TF32 in convolutions", backends.cudnn.conv.fp32_precision == "tf32"
 
 
 def _settings() -> Iterator[tuple[str, object]]:
@@ -22,11 +57,9 @@ def _settings() -> Iterator[tuple[str, object]]:
         if name in sys.modules:
             yield name, getattr(sys.modules[name], "__version__", "unknown")
     yield "processor", f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    yield "processor model", _processor_model()
     yield "threads", torch.get_num_threads()
-    yield "deterministic algorithms", torch.are_deterministic_algorithms_enabled()
-    yield "cudnn.benchmark", torch.backends.cudnn.benchmark
-    if torch.cuda.is_initialized():
-        yield "gpu", torch.cuda.get_device_name()
+    yield from _switches()
 
 
 def _sources() -> Iterator[Value]:

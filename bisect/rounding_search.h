@@ -1,0 +1,28 @@
+/* The searches that order replays with every operator measured against fp64. */
+#ifndef ST_ROUNDING_SEARCH_H
+#define ST_ROUNDING_SEARCH_H
+
+#include "bisect/course.h"
+#include "bisect/rounding.h"
+#include "bisect/search.h"
+
+/* Examines two runs that part at step `first`, up to their course's cause if it has one. Adds the replays'
+ * figures to the verdict, and leaves the rest to st_rounding_conclude. Free the result even if this fails. */
+typedef struct {
+    st_rounding rounding;
+    char *scope;      /* the steps that were examined */
+    char *unfaithful; /* why the replays do not stand for the recordings, or NULL */
+} st_examination;
+
+bool st_examine_runs(st_examination *result, st_verdict *verdict, st_trace *const traces[ST_SIDES],
+                     const st_replay_options *options, const st_course *course, int64_t first,
+                     st_error *error);
+void st_examination_conclude(st_examination *examination, st_verdict *verdict);
+void st_examination_free(st_examination *examination);
+
+/* After st_replay_run. If the request asks for it, or the replay is not exact and this machine differs from
+ * the recording's, fills in `verdict` and points `replay->rounding` at it. It may replay again. */
+bool st_examine_replay(st_replay *replay, st_verdict *verdict, st_trace *trace, const st_request *request,
+                       st_error *error);
+
+#endif
