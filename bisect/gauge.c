@@ -20,6 +20,10 @@ st_gauge st_gauge_read(const st_log *log, const st_entry *entry)
     char *text = st_value_bytes(log, st_value_find(log, entry, STEPTRACE_NOTE, "rounding"));
     json_object *note = text ? json_tokener_parse(text) : NULL;
     free(text);
+    if (!json_object_is_type(note, json_type_object)) {
+        json_object_put(note);
+        note = NULL;
+    }
     const char *output = json_object_get_string(json_object_object_get(note, "output"));
     return (st_gauge){
         .log = log,
@@ -39,6 +43,16 @@ void st_gauge_free(st_gauge *gauge)
 {
     json_object_put(gauge->note);
     *gauge = (st_gauge){0};
+}
+
+json_object *st_gauge_figures(const st_log *log, const st_entry *entry)
+{
+    json_object *note = st_gauge_read(log, entry).note;
+    if (note) {
+        json_object_object_del(note, "reads");
+        json_object_object_del(note, "writes");
+    }
+    return note;
 }
 
 double st_value_roundoff(const st_log *log, const st_value *value)

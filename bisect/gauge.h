@@ -18,6 +18,9 @@ typedef struct {
 st_gauge st_gauge_read(const st_log *log, const st_entry *entry);
 void st_gauge_free(st_gauge *gauge);
 
+/* The figures as a JSON object that the caller owns, or NULL if the event has none. */
+struct json_object *st_gauge_figures(const st_log *log, const st_entry *entry);
+
 /* Relative distances between an operand and its twin. */
 typedef struct {
     double whole;

@@ -1,5 +1,7 @@
 #include "bisect/rounding_search.h"
 
+#include "bisect/rounding_replay.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -215,7 +217,9 @@ static bool judge_replay(st_examination *result, st_trace *trace, const st_repla
 bool st_examine_replay(st_replay *replay, st_verdict *verdict, st_trace *trace, const st_request *request,
                        st_error *error)
 {
-    if (!request->options.rounding && (replay->fidelity != ST_DIVERGED || replay->comparison.broken))
+    bool is_debugged = request->options.under || request->options.debugging.in_pdb;
+    if (!request->options.rounding &&
+        (replay->fidelity != ST_DIVERGED || replay->comparison.broken || is_debugged))
         return true;
     if (!list_differences(verdict, trace, replay, error))
         return false;

@@ -20,9 +20,4 @@ bool st_examine_runs(st_examination *result, st_verdict *verdict, st_trace *cons
 void st_examination_conclude(st_examination *examination, st_verdict *verdict);
 void st_examination_free(st_examination *examination);
 
-/* After st_replay_run. If the request asks for it, or the replay is not exact and this machine differs from
- * the recording's, fills in `verdict` and points `replay->rounding` at it. It may replay again. */
-bool st_examine_replay(st_replay *replay, st_verdict *verdict, st_trace *trace, const st_request *request,
-                       st_error *error);
-
 #endif

@@ -19,7 +19,12 @@ _MEANS_ANOTHER_THING = re.compile(
 _PUTS = re.compile(r"aten\.(_?(unsafe_)?index_put|put_?$|scatter_?$)")
 _CONTRACTS = re.compile(r"mm$|mm_|conv|linear|attention")
 # They may add one term at a time to a result of the operands' own type.
-_ACCUMULATES = re.compile(r"index_(add|put|reduce)|scatter|embedding.*backward|embedding_bag")
+_ACCUMULATES = re.compile(
+    r"index_(add|put|reduce)|scatter|embedding_bag|col2im|(embedding|pool|upsample|unfold).*backward"
+)
+# Their usual formulas subtract numbers as large as the input, or as 1, whatever the size of the result.
+_CANCELS_INPUT = re.compile(r"gelu|softplus|mish|hardswish")
+_CANCELS_ONE = re.compile(r"(c?elu|selu|binary_cross_entropy(_with_logits)?|_log_softmax)_?\.")
 _MOST_GROWTH = 1024
 
 
@@ -66,6 +71,17 @@ def _terms(func: Any, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> f
     return max(1, largest / output.numel(), math.sqrt(largest * second / output.numel()))
 
 
+def accumulates(func: Any) -> bool:
+    return bool(_ACCUMULATES.search(func.__name__))
+
+
+def hidden_term(func: Any, inputs: Sequence[torch.Tensor]) -> float:
+    """The size of what the operator subtracts, where its sensitivity does not show it."""
+    if _CANCELS_INPUT.match(func.__name__):
+        return float(inputs[0].double().nan_to_num(0, 0, 0).abs().mean())
+    return 1 if _CANCELS_ONE.match(func.__name__) else 0
+
+
 def unit(func: Any, inputs: Sequence[torch.Tensor], output: torch.Tensor, coarsest: float) -> float:
     """Relative to the size of the terms: one rounding to the coarsest type, and those of a long sum.
 
@@ -73,7 +89,7 @@ def unit(func: Any, inputs: Sequence[torch.Tensor], output: torch.Tensor, coarse
     """
     terms = _terms(func, inputs, output)
     summed_in = min(coarsest, roundoff(torch.float32))
-    if _ACCUMULATES.search(func.__name__):
+    if accumulates(func):
         terms = max([terms, *(each.numel() for each in inputs if not each.is_floating_point())])
         summed_in = coarsest
     return coarsest + summed_in * min(math.sqrt(terms) - 1 + terms / 256, _MOST_GROWTH)

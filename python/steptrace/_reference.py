@@ -102,17 +102,19 @@ def _compare(reference: _Reference, place: Place, output: torch.Tensor, samples:
         return {"error": 0, "relative": 0, "bias": 0}
     moved = reference.sensitivity(place, samples)[counts]
     unit = _precision.unit(reference.func, reference.inputs, output, reference.coarsest)
-    size = torch.maximum(exact.abs(), moved)
     floor = _precision.floor(output.dtype)
-    units = error.abs() / (unit * (size + size.norm() / math.sqrt(len(size))) + floor)
+    typical = max(float(exact.norm()), float(moved.norm())) / math.sqrt(len(exact))
+    typical = max(typical, _precision.hidden_term(reference.func, reference.inputs))
+    units = error.abs() / (unit * (torch.maximum(exact.abs(), moved) + typical) + floor)
     norm = float(exact.norm()) + floor
     # In a narrow type a small error hides among the roundings, but unlike them it does not average out.
     is_narrow = reference.coarsest > _precision.roundoff(torch.float32) and len(exact) >= _LEAST_FOR_BIAS
-    scale = unit * max(norm, float(moved.norm())) + floor * math.sqrt(len(exact))
+    has_bias = is_narrow and not _precision.accumulates(reference.func)
+    scale = (unit * typical + floor) * math.sqrt(len(exact))
     return {
         "error": min(_BOUNDLESS, float(units.nan_to_num(0).max())),
         "relative": min(_BOUNDLESS, float(error.norm()) / norm),
-        "bias": min(_BOUNDLESS, abs(float(error @ exact)) / norm / scale) if is_narrow else 0,
+        "bias": min(_BOUNDLESS, abs(float(error @ exact)) / norm / scale) if has_bias else 0,
     }
 
 

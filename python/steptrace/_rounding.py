@@ -74,7 +74,7 @@ class Gauge(Observer):
         arguments = event.args, event.kwargs
         why = _precision.why_unjudged(event.operator, {each.name: value for each, value in event.bound})
         if event.func is None:
-            why = "compiled or native"
+            why = "compiled, or applied as data"
         elif not all(_is_plain(each) for each in tree_leaves(arguments) if torch.is_tensor(each)):
             why = why or "no fp64 form"
         inputs = None if why else tree_map_only(torch.Tensor, _copy, arguments)
@@ -89,7 +89,7 @@ class Gauge(Observer):
         written = [each for each in results if each[0] not in scratch and _has_numbers(each[2])]
         note["writes"] = _sketches(written)
         if not written:
-            note["unjudged"] = "integer results"
+            note.setdefault("unjudged", "integer results")
         elif inputs is not None and event.func is not None:
             outputs = {(label, item): _copy(tensor) for label, item, tensor in written}
             permitted = _precision.permitted_roundoff(event.operator.name, written[0][2].device)

@@ -1,4 +1,4 @@
-"""Sound operators on inputs that invite a false accusation: cancellation, long sums, edges and narrow types."""
+"""Sound operators on inputs that invite a false accusation: cancellation, long sums and narrow types."""
 
 import torch
 import torch.nn.functional as F

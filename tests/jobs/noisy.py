@@ -20,6 +20,7 @@ parser.add_argument("--op", default="aten.gelu")
 parser.add_argument("--size", type=float, default=0.01)
 parser.add_argument("--start", type=int, default=0)
 parser.add_argument("--once", action="store_true")
+parser.add_argument("--doubling", action="store_true")
 parser.add_argument("--steps", type=int, default=6)
 parser.add_argument("--bf16", action="store_true")
 parser.add_argument("--jitter", action="store_true")
@@ -29,7 +30,8 @@ clock = {"step": 0}
 
 def factor(plant):
     is_due = clock["step"] == options.start or (clock["step"] > options.start and not options.once)
-    return 1 + options.size if options.plant == plant and is_due else 1.0
+    size = options.size * 2 ** (clock["step"] * options.doubling)
+    return 1 + size if options.plant == plant and is_due else 1.0
 
 
 class Plant(TorchDispatchMode):
