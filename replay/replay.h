@@ -3,6 +3,7 @@
 #define ST_REPLAY_H
 
 #include "replay/compare.h"
+#include "replay/horizon.h"
 #include "replay/request.h"
 #include "store/trace.h"
 
@@ -30,6 +31,7 @@ typedef struct {
 
 typedef struct {
     ST_ARRAY(st_rank_replay) ranks; /* in the trace's order */
+    ST_ARRAY(st_mapping) payloads;  /* that each kept, in a gathering */
     /* These show one of them: the one asked for, or the first that does not match, or else the lowest. */
     int64_t rank;
     st_log log;
@@ -47,7 +49,11 @@ typedef struct {
     int64_t varying_rank;
     int64_t start, steps_run, events, trials;
     bool jumped, fell_silent;
-    const struct st_verdict *rounding; /* not owned; NULL unless its operators were measured against fp64 */
+    bool restores_first, restores_last; /* as in the plan */
+    bool is_alone;                      /* one rank of several ran */
+    st_horizon horizon;                 /* how far that was compared */
+    char *next;                         /* the command that gathers what it lacked, or NULL */
+    const struct st_verdict *rounding;  /* not owned; NULL unless its operators were measured against fp64 */
     st_strings notes;
     st_strings resynced; /* values that the job did not compute again as recorded, and was given */
 } st_replay;
