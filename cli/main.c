@@ -12,6 +12,7 @@
     X(gather, "keep what the ranks receive in a step, so that one can replay it alone") \
     X(bisect, "find the cause of a failure, or where two runs part") \
     X(try, "run a failure's steps with your fix, and see whether it is gone") \
+    X(flaky, "repeat a step, and find what sets its failures apart from its passes") \
     X(diff, "compare two traces without running anything") \
     X(pack, "put one rank's step in a file that replays with PyTorch alone") \
     X(events, "list the operators and kernels that a trace holds of a step") \
