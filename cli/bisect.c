@@ -31,7 +31,9 @@ static int run(const st_arguments *arguments, st_error *error)
     st_trace second = {0};
     st_verdict verdict = {0};
     bool done = st_open_argument(&first, arguments, 0, error);
-    if (done && arguments->trace_count == 1)
+    if (done && arguments->trace_count == 1 && arguments->replay.rounding)
+        done = st_fail(error, "--rounding compares two runs. Next: steptrace replay DIR --step N --rounding");
+    else if (done && arguments->trace_count == 1)
         done = st_bisect_one(&verdict, &first, &arguments->replay, error);
     else if (done && arguments->command)
         done = st_fail(error,
@@ -55,9 +57,12 @@ const st_command st_bisect_command = {
     .help = "Usage: steptrace bisect DIR [OPTIONS] [-- CMD]\n"
             "       steptrace bisect GOOD BAD [OPTIONS]\n\n"
             "Finds the cause of one run's failure, or where two runs part. It replays the steps in\n"
-            "question, with the job's writes going to a scratch directory.\n\n" ST_SUMMARY_HELP ST_REPLAY_HELP
+            "question, with the job's writes going to a scratch directory.\n\n"
+            "  --rounding       of two runs, blame only what rounding does not explain. This is the\n"
+            "                   default where versions, hardware or thread counts differ\n" ST_SUMMARY_HELP
+                ST_REPLAY_HELP
             "\nExample:\n  steptrace bisect run\n  steptrace bisect last-week today --junit steptrace.xml\n",
-    .options = ST_REPLAY_OPTIONS " " ST_SUMMARY_OPTIONS,
+    .options = ST_REPLAY_OPTIONS " rounding " ST_SUMMARY_OPTIONS,
     .takes_command = true,
     .least_traces = 1,
     .most_traces = 2,

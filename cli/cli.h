@@ -69,6 +69,13 @@ static inline int st_exit_status(const st_verdict *verdict)
                                              : ST_EXIT_INCONCLUSIVE;
 }
 
+static inline int st_replay_status(const st_replay *replay)
+{
+    if (replay->fidelity == ST_DIVERGED)
+        return ST_EXIT_FINDING;
+    return replay->rounding ? st_exit_status(replay->rounding) : ST_EXIT_OK;
+}
+
 #define ST_ATTEMPT_HELP "  --attempt N      an earlier start of a job that was restarted, counted from 0\n"
 
 #define ST_SUMMARY_OPTIONS "junit markdown"

@@ -1,6 +1,7 @@
 #include "cli/pack.h"
 
 #include "base/text.h"
+#include "pack/rounding.h"
 #include "report/pack.h"
 
 static const char *keep;
@@ -61,13 +62,16 @@ int st_replay_pack(const st_arguments *arguments, const st_runner *runner, st_er
 {
     st_pack pack = {0};
     st_pack_run result = {0};
+    st_verdict rounding = {0};
     st_runner own = *runner;
     own.options = arguments->replay;
     bool ran = suits_a_pack(arguments, error) && st_open_pack_argument(&pack, arguments, error) &&
-               st_pack_replay(&result, &pack, &own, error);
+               st_pack_replay(&result, &pack, &own, error) &&
+               st_examine_pack(&result, &rounding, &pack, &own, error);
     if (ran)
         st_report_pack_run(arguments->reporter, &pack, &result, arguments->list);
-    int status = !ran ? -1 : result.replay.fidelity == ST_DIVERGED ? ST_EXIT_FINDING : ST_EXIT_OK;
+    int status = ran ? st_replay_status(&result.replay) : -1;
+    st_verdict_free(&rounding);
     st_pack_run_free(&result);
     st_pack_close(&pack);
     return status;
@@ -97,9 +101,10 @@ const st_command st_pack_command = {
             "  -o FILE          the pack, which must not exist yet\n"
             "  --step N         the step; by default that of bisect's first finding\n"
             "  --rank R         the rank; likewise\n"
+            "  --rounding       also store each operator's error against fp64 on this machine\n"
             "  --keep EVENTS    also store all operands of these events, as in 12,40 or all\n" ST_REPLAY_HELP
             "\nExample:\n  steptrace pack run -o overflow.h5\n  steptrace replay overflow.h5\n",
-    .options = ST_REPLAY_OPTIONS " output step rank",
+    .options = ST_REPLAY_OPTIONS " output step rank rounding",
     .own =
         (const st_option[]){{"keep", ST_TAKES_TEXT, &keep, "events such as 12,40 or all", is_keepable}, {0}},
     .takes_command = true,

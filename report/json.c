@@ -1,6 +1,7 @@
 #include "report/json.h"
 
 #include "base/value.h"
+#include "bisect/gauge.h"
 #include "replay/surroundings.h"
 #include "report/gathering.h"
 
@@ -74,16 +75,18 @@ json_object *st_json_event(const st_log *log, const st_entry *entry)
 {
     json_object *values = json_object_new_array();
     ST_EACH_VALUE (value, log, entry)
-        json_object_array_add(values, operand(log, value));
+        if (value->role != STEPTRACE_NOTE)
+            json_object_array_add(values, operand(log, value));
     st_source place = st_source_of(log, entry);
-    json_object *object = ST_JSON(
-        {"kind", st_json_text(st_event_kind_name(entry))},
-        {"name", st_json_text(st_log_text(log, entry->name))}, {"ordinal", st_json_count(entry->ordinal)},
-        {"parent", st_json_count(entry->parent)},
-        {"stream", st_json_count(entry->stream ? (int64_t)entry->stream : -1)},
-        {"source", st_json_source(&place)}, {"detail", detail(st_log_text(log, entry->detail))},
-        {"error", entry->error ? st_json_text(st_log_text(log, entry->error)) : NULL},
-        {"observed", json_object_new_boolean(!(entry->flags & STEPTRACE_UNOBSERVED))}, {"values", values});
+    json_object *object =
+        ST_JSON({"kind", st_json_text(st_event_kind_name(entry))},
+                {"name", st_json_text(st_log_text(log, entry->name))},
+                {"ordinal", st_json_count(entry->ordinal)}, {"parent", st_json_count(entry->parent)},
+                {"stream", st_json_count(entry->stream ? (int64_t)entry->stream : -1)},
+                {"source", st_json_source(&place)}, {"detail", detail(st_log_text(log, entry->detail))},
+                {"error", entry->error ? st_json_text(st_log_text(log, entry->error)) : NULL},
+                {"observed", json_object_new_boolean(!(entry->flags & STEPTRACE_UNOBSERVED))},
+                {"values", values}, {"rounding", st_gauge_figures(log, entry)});
     st_source_free(&place);
     return object;
 }

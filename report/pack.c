@@ -179,6 +179,8 @@ static void print_run(const st_pack *pack, const st_pack_run *run)
     if (run->differences.count)
         puts("This machine differs from the one that made the pack:");
     st_print_indented(stdout, &run->differences);
+    if (replay->rounding)
+        st_print_verdict(stdout, replay->rounding);
     print_verdict(pack);
     print_applied(pack);
     st_heading(stdout, replay->fidelity == ST_DIVERGED ? ST_BAD : ST_GOOD,

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/value.h"
+#include "bisect/gauge.h"
 #include "bisect/search.h"
 #include "replay/surroundings.h"
 
@@ -96,7 +97,13 @@ static void print_event(const st_log *log, const st_entry *event, int64_t number
                                                   : "");
     if (event->file && depth == 0)
         st_line(stdout, "        %s:%d", st_log_text(log, event->file), event->line);
+    st_gauge gauge = st_gauge_read(log, event);
+    if (gauge.is_judged)
+        st_line(stdout, "        %.3g units of rounding error", gauge.error);
+    st_gauge_free(&gauge);
     ST_EACH_VALUE (value, log, event) {
+        if (value->role == STEPTRACE_NOTE)
+            continue;
         st_tensor tensor = st_value_tensor(log, value);
         st_line(stdout, "        %*s%s %016" PRIx64 " %s %s%s%s", 2 * depth, "",
                 value->role == STEPTRACE_WRITE ? "wrote" : "read ", value->summary.digest.high,

@@ -42,7 +42,18 @@ class Observer:
         pass
 
 
+def _measures_rounding() -> bool:
+    return _native.mode() == _native.REPLAY and os.environ.get("STEPTRACE_ROUNDING") == "1"
+
+
+def prepare() -> None:
+    """Call it before any code of the user's can have replaced a kernel."""
+    if _measures_rounding():
+        importlib.import_module("steptrace._referee").start()
+
+
 def wanted() -> list[Observer]:
     """Those of the adapter's own modules that the command has named."""
     names = os.environ.get("STEPTRACE_HOOK", "") if _native.mode() == _native.REPLAY else ""
+    names += ",_rounding" * _measures_rounding()
     return [importlib.import_module(f"steptrace.{name}").observer() for name in names.split(",") if name]

@@ -8,7 +8,7 @@ import torch
 
 import steptrace
 
-from . import _collectives, _compiled, _deepspeed_hooks, _hooks, _native, _rendezvous, _settings
+from . import _collectives, _compiled, _deepspeed_hooks, _hooks, _native, _observers, _rendezvous, _settings
 from ._exchanges import Instructions
 from ._guard import guarded
 from ._rank import Rank
@@ -40,6 +40,7 @@ def start() -> None:
     mode = _native.mode()
     if mode == _native.OFF or steptrace._current is not None or _is_launcher():
         return
+    _observers.prepare()
     if os.environ.get("STEPTRACE_DETERMINISTIC") == "1":
         _settings.make_deterministic()
     rank = steptrace._current = Rank(mode, _hooks.wrap_module_call(torch.nn.Module.__call__).__code__)

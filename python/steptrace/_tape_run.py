@@ -260,6 +260,7 @@ runner: Runner
 
 def main() -> None:
     global runner
+    _observers.prepare()
     if _native.attach((ctypes.c_char_p * 1)(), b".") != _native.REPLAY:
         raise SystemExit("steptrace: only `steptrace replay FILE` runs this")
     _memory.storages.active = True
