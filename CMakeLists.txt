@@ -77,6 +77,7 @@ install(TARGETS steptrace DESTINATION bin)
 install(TARGETS library EXPORT steptrace DESTINATION lib/steptrace)
 install(TARGETS steptrace_isolate DESTINATION lib/steptrace)
 install(DIRECTORY include/ DESTINATION include)
+install(DIRECTORY report/html DESTINATION lib/steptrace)
 install(DIRECTORY python DESTINATION lib/steptrace PATTERN __pycache__ EXCLUDE)
 include(cmake/package.cmake)
 

@@ -16,6 +16,7 @@
     X(diff, "compare two traces without running anything") \
     X(pack, "put one rank's step in a file that replays with PyTorch alone") \
     X(events, "list the operators and kernels that a trace holds of a step") \
+    X(report, "write a trace's verdict as a page, or as a timeline for Perfetto") \
     X(verify, "check a trace's integrity") \
     X(doctor, "what works on this machine, and what cannot be observed") \
     X(node, "")

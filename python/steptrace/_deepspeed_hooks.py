@@ -75,7 +75,10 @@ def _wrap_update(original: Original) -> Original:
         if is_compiling() or not _hooks.enter():
             return original(engine, *args, **kwargs)
         _before_update(engine)
+        if engine.optimizer is engine.basic_optimizer:
+            _hooks.gradients.measure(engine.optimizer)
         result = _hooks.run_inside(Phase.UPDATE, original, (engine, *args), kwargs)
+        _hooks.gradients.note_engine(engine)
         if id(engine) not in _batches:
             _after_update(engine)
         return result
