@@ -18,7 +18,9 @@ void st_copy_without_data(st_log *log, const st_log *from, const st_entry *entry
     without_blobs.blob_index = (st_map){0};
     st_log_copy_entry(log, &without_blobs, entry);
     ST_EACH_VALUE (value, from, entry) {
-        char *text = value->role == STEPTRACE_SETTING ? st_value_bytes(from, value) : NULL;
+        char *text = entry->kind == STEPTRACE_SETTINGS && value->role == STEPTRACE_SETTING
+                         ? st_value_bytes(from, value)
+                         : NULL;
         if (text)
             st_log_add_bytes(log, value->summary.digest, text,
                              st_log_blob(from, value->summary.digest)->size);
@@ -30,7 +32,7 @@ void st_copy_without_data(st_log *log, const st_log *from, const st_entry *entry
 static bool is_evidence(const st_entry *entry)
 {
     return entry->kind == STEPTRACE_SETTINGS || entry->kind == STEPTRACE_FAILURE ||
-           (entry->kind >= STEPTRACE_ORIGIN && !(entry->flags & STEPTRACE_WARM_UP));
+           ((st_entry_is_point(entry) || st_entry_is_event(entry)) && !(entry->flags & STEPTRACE_WARM_UP));
 }
 
 st_evidence st_evidence_of(const st_log *replay, const st_entry *cause)

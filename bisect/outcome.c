@@ -173,7 +173,7 @@ static bool scan_rank(st_rank_outcome *outcome, st_traffic *traffic, st_trace *t
                               st_stacks_read(&outcome->stacks, trace, rank, error));
 }
 
-static int64_t first_anomaly(const st_rank_outcome *rank)
+int64_t st_first_anomaly(const st_rank_outcome *rank)
 {
     const int64_t steps[] = {rank->bad_state.step, rank->bad_loss.step, rank->stuck_scaler};
     int64_t first = INT64_MAX;
@@ -189,7 +189,7 @@ static bool comes_before(const st_rank_outcome *a, const st_rank_outcome *b)
         return a->has_raised;
     if (a->failure.kind || b->failure.kind)
         return a->failure.kind && (!b->failure.kind || a->failed_at < b->failed_at);
-    return first_anomaly(a) < first_anomaly(b);
+    return st_first_anomaly(a) < st_first_anomaly(b);
 }
 
 static void set_symptom(st_outcome *outcome, const char *kind, int64_t step, const st_source *source,

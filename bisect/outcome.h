@@ -57,6 +57,9 @@ typedef struct {
 bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error);
 void st_outcome_free(st_outcome *outcome);
 
+/* The step in which a loss, the state or a loss scaler first went wrong, or INT64_MAX. */
+int64_t st_first_anomaly(const st_rank_outcome *rank);
+
 /* The best evidence of where a rank was in the end. */
 const st_source *st_last_place(const st_rank_outcome *rank);
 

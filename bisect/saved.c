@@ -1,13 +1,14 @@
 #include "bisect/saved.h"
 
 #include "base/value.h"
+#include "bisect/curves.h"
 #include "replay/surroundings.h"
 #include "store/cursor.h"
 #include "store/verdicts.h"
 
 #include <stdlib.h>
 
-/* The file holds the verdict's entries, then this part, and then the evidence. */
+/* The file holds the verdict's entries, then this part, the good run's likeness, and the evidence. */
 static const char about_part[] = "about";
 
 static void add_excerpt(st_finding *finding, st_trace *trace)
@@ -21,6 +22,25 @@ static void add_excerpt(st_finding *finding, st_trace *trace)
         finding->excerpt =
             st_excerpt_read(st_recorded_directory(&launch), source->file, source->line, source->code);
     st_log_free(&launch);
+}
+
+static void add_all(st_log *log, const st_log *from)
+{
+    ST_EACH_ENTRY (entry, from)
+        st_log_copy_entry(log, from, entry);
+}
+
+/* The bisection has read both runs, so a failure here is one of a job that goes on, and costs only a curve.
+ */
+static st_log likeness_of(st_trace *good, st_trace *bad, const st_verdict *verdict)
+{
+    st_log likeness = {0};
+    st_outcome outcome = {0};
+    st_error ignored = {0};
+    if (good && st_outcome_read(&outcome, bad, &ignored))
+        st_likeness_read(&likeness, good, st_focus_of(verdict, &outcome), &ignored);
+    st_outcome_free(&outcome);
+    return likeness;
 }
 
 static void add_about(st_log *log, const st_trace *trace, const st_trace *good, const st_evidence *evidence)
@@ -47,8 +67,11 @@ void st_verdict_save(st_verdict *verdict, st_trace *trace, st_trace *good)
     st_log log = {0};
     st_verdict_to_log(&log, verdict);
     add_about(&log, trace, good, evidence);
-    ST_EACH_ENTRY (entry, &evidence->log)
-        st_log_copy_entry(&log, &evidence->log, entry);
+    st_log likeness = likeness_of(good, trace, verdict);
+    st_log_add_number(&log, STEPTRACE_SETTING, "likeness", (int64_t)likeness.entries.count);
+    add_all(&log, &likeness);
+    add_all(&log, &evidence->log);
+    st_log_free(&likeness);
     st_error error = {0};
     if (!st_verdict_file_write(trace, &log, &error))
         st_verdict_note(verdict, st_format("The verdict is not saved for steptrace report: %s.", error.text));
@@ -63,10 +86,15 @@ static void read_about(st_saved *saved, const st_trace *trace, const st_log *log
         st_value_integer(log, about, STEPTRACE_SETTING, "ranks", 0) < (int64_t)trace->ranks.count;
     saved->good_name = st_value_bytes(log, st_value_find(log, about, STEPTRACE_NOTE, "good_name"));
     saved->good_run = st_value_bytes(log, st_value_find(log, about, STEPTRACE_NOTE, "good_run"));
+    const st_entry *entry = about + 1;
+    const st_entry *end = log->entries.items + log->entries.count;
+    for (int64_t left = st_value_integer(log, about, STEPTRACE_SETTING, "likeness", 0);
+         left > 0 && entry < end; left--)
+        st_log_copy_entry(&saved->good, log, entry++);
     if (!saved->verdict.findings.count)
         return;
     st_evidence *evidence = &saved->verdict.findings.items[0].evidence;
-    for (const st_entry *entry = about + 1; entry < log->entries.items + log->entries.count; entry++)
+    for (; entry < end; entry++)
         st_log_copy_entry(&evidence->log, log, entry);
     st_need(!evidence->log.exhausted);
     size_t cause = (size_t)st_value_integer(log, about, STEPTRACE_SETTING, "cause", 0);

@@ -6,7 +6,7 @@
 
 /* The kind of a verdict's entries. Their `name` says which part each is. */
 enum {
-    ST_VERDICT_ENTRY = 15
+    ST_VERDICT_ENTRY = 65
 };
 
 /* Appends entries of that kind alone, in step 0 and with their bytes in memory, so any log can carry them.
@@ -27,7 +27,7 @@ typedef struct {
     int64_t time;
     st_verdict verdict;
     char *good_name, *good_run; /* of two runs: the other's path as it was typed, and its identifier */
-    st_log good;                /* its likeness */
+    st_log good;                /* its likeness: see curves.h */
 } st_saved;
 
 /* The open attempt's newest verdict. Having none is no failure. Free the result even if this fails. */

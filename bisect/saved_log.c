@@ -88,6 +88,7 @@ static void symptom(const walk *self, st_symptom *seen)
     text(self, "message", &seen->message);
     text(self, "kernel", &seen->kernel);
     source(self, &seen->source);
+    seen->kind = seen->message ? seen->kind : NULL;
 }
 
 static void finding(const walk *self, st_finding *found)

@@ -43,6 +43,16 @@ bool st_is_awaited(const st_standstill *standstill, size_t rank, const st_member
 /* "all_reduce of 4 float32" */
 st_short st_describe_call(const st_log *log, const st_entry *call);
 
+/* Whether a member is awaited, or has made another call in the place of that in which `rank` waits. */
+bool st_holds_up(const st_standstill *standstill, size_t rank, const st_member *member);
+
+enum {
+    ST_CIRCLES = 3
+};
+
+/* The order of telling: 0 for the cause, 1 for those that wait in a call of its, and 2 for the rest. */
+int st_circle_of(const st_standstill *standstill, size_t rank);
+
 /* A line for each set of ranks that wait alike. */
 void st_describe_waits(const st_standstill *standstill, const st_outcome *outcome, st_strings *lines);
 

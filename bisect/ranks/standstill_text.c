@@ -6,8 +6,7 @@
 #include <stdlib.h>
 
 enum {
-    MOST_LINES = 8,
-    CIRCLES = 3
+    MOST_LINES = 8
 };
 
 st_short st_describe_call(const st_log *log, const st_entry *call)
@@ -73,6 +72,18 @@ static bool wait_alike(const st_wait *a, const st_wait *b)
            a->call->detail == b->call->detail;
 }
 
+bool st_holds_up(const st_standstill *standstill, size_t rank, const st_member *member)
+{
+    const st_wait *wait = &standstill->waits[rank];
+    const st_log *calls = &standstill->traffic.calls;
+    if (wait_alike(wait, &standstill->waits[member->rank]))
+        return false;
+    const st_entry *met =
+        st_traffic_call(&standstill->traffic, wait->channel, member->rank, wait->call->ordinal);
+    return st_is_awaited(standstill, rank, member) ||
+           (met && st_call_signature(calls, met) != st_call_signature(calls, wait->call));
+}
+
 static char *describe_wait(const st_standstill *standstill, const st_outcome *outcome, size_t rank,
                            bool *told)
 {
@@ -84,13 +95,10 @@ static char *describe_wait(const st_standstill *standstill, const st_outcome *ou
         const st_member *member = &wait->channel->members.items[i];
         int64_t number = outcome->ranks.items[member->rank].rank;
         bool is_alike = wait_alike(wait, &standstill->waits[member->rank]);
-        const st_entry *met =
-            st_traffic_call(&standstill->traffic, wait->channel, member->rank, wait->call->ordinal);
         told[member->rank] |= is_alike;
         if (is_alike)
             ST_ADD(waiting, number);
-        else if (st_is_awaited(standstill, rank, member) ||
-                 (met && st_call_signature(calls, met) != st_call_signature(calls, wait->call)))
+        else if (st_holds_up(standstill, rank, member))
             ST_ADD(awaited, number);
     }
     bool is_one = waiting.count == 1;
@@ -104,11 +112,12 @@ static char *describe_wait(const st_standstill *standstill, const st_outcome *ou
     return line;
 }
 
-/* The cause comes first, and then those that wait in a call of its. */
-static int circle_of(const st_standstill *standstill, size_t rank)
+int st_circle_of(const st_standstill *standstill, size_t rank)
 {
     const st_channel *channel = standstill->waits[rank].channel;
     size_t at = 0;
+    if (!standstill->waits[rank].call)
+        return rank == standstill->cause ? 0 : 2;
     while (rank != standstill->cause && at < channel->members.count &&
            channel->members.items[at].rank != standstill->cause)
         at++;
@@ -121,9 +130,9 @@ void st_describe_waits(const st_standstill *standstill, const st_outcome *outcom
     bool *told = st_allocate(count, sizeof *told);
     size_t shown = 0;
     size_t others = 0;
-    for (int circle = 0; circle < CIRCLES; circle++) {
+    for (int circle = 0; circle < ST_CIRCLES; circle++) {
         for (size_t rank = 0; rank < count; rank++) {
-            if (!standstill->waits[rank].call || told[rank] || circle_of(standstill, rank) > circle)
+            if (!standstill->waits[rank].call || told[rank] || st_circle_of(standstill, rank) > circle)
                 continue;
             if (shown++ < MOST_LINES)
                 ST_ADD(*lines, describe_wait(standstill, outcome, rank, told));

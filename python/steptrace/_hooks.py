@@ -9,12 +9,14 @@ from torch.compiler import is_compiling
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from ._gradients import Gradients
 from ._guard import hide_from_compiler
 from ._native import Phase
 from ._rank import Rank
 
 Original = Callable[..., Any]
 rank: Rank
+gradients: Gradients
 
 
 def replace(owner: object, name: str, wrap: Callable[[Original], Original]) -> None:
@@ -90,10 +92,15 @@ def _wrap_step(original: Original, ends_step: bool = True) -> Original:
             return original(*args, **kwargs)
         optimizer = args[0] if ends_step else args[1] if len(args) > 1 else kwargs.get("optimizer")
         rank.before_update(optimizer)
-        if any(callable(each) for each in (*args[1 if ends_step else 2 :], kwargs.get("closure"))):
-            result = original(*args, **kwargs)  # a closure holds the forward and backward passes
-        else:
-            result = run_inside(Phase.UPDATE, original, args, kwargs)
+        # A closure holds the forward and backward passes, and a scaler's step unscales the gradients.
+        has_closure = any(callable(each) for each in (*args[1 if ends_step else 2 :], kwargs.get("closure")))
+        if ends_step and not has_closure:
+            gradients.measure(optimizer)
+        result = (
+            original(*args, **kwargs) if has_closure else run_inside(Phase.UPDATE, original, args, kwargs)
+        )
+        if has_closure or not ends_step:
+            gradients.measure(optimizer)
         rank.note_update(optimizer)
         if ends_step:
             rank.end_step_if_complete()
@@ -111,6 +118,16 @@ def _wrap_step_maker(original: Original) -> Any:
         return functools.wraps(step)(_wrap_step(original(step)))
 
     return make
+
+
+def _wrap_clipping(original: Original) -> Original:
+    def clip(*args: Any, **kwargs: Any) -> Any:
+        norm = original(*args, **kwargs)
+        if not is_compiling() and rank.is_outermost():
+            gradients.note_clipping(norm)
+        return norm
+
+    return clip
 
 
 def _wrap_scaler_update(original: Original) -> Original:
@@ -188,8 +205,8 @@ def _wrap_mode_change(original: Original) -> Original:
 
 
 def install(new_rank: Rank) -> None:
-    global rank
-    rank = new_rank
+    global rank, gradients
+    rank, gradients = new_rank, Gradients(new_rank.replaying)
     roots = rank.points.roots
     for function in (
         enter,
@@ -204,6 +221,7 @@ def install(new_rank: Rank) -> None:
     optimizer, scaler = torch.optim.Optimizer, torch.amp.GradScaler
     replace(torch.nn.Module, "__call__", wrap_module_call)
     replace(torch.autograd, "backward", _wrap_backward)
+    replace(torch.nn.utils, "clip_grad_norm_", _wrap_clipping)
     replace(optimizer, "__init__", after(rank.add_optimizer))
     replace(optimizer, "__setstate__", after(rank.add_optimizer))
     optimizer.profile_hook_step = staticmethod(_wrap_step_maker(optimizer.profile_hook_step))  # type: ignore[method-assign]
