@@ -37,6 +37,7 @@
 #define ST_ENV_HOST_EVENTS "STEPTRACE_HOST_EVENTS"
 #define ST_ENV_TRAIL "STEPTRACE_TRAIL"
 #define ST_ENV_ON_STREAM "STEPTRACE_ON_STREAM"
+#define ST_ENV_ROUNDING "STEPTRACE_ROUNDING"
 #define ST_ENV_FILL "STEPTRACE_FILL"
 #define ST_ENV_TMPDIR "STEPTRACE_TMPDIR" /* the caller's, which holds the compilers' caches */
 /* A frame with two entries for each watch: the one after which it starts, and the one before which it ends,
@@ -44,8 +45,19 @@
 #define ST_ENV_WATCHES "STEPTRACE_WATCHES"
 #define ST_ENV_WATCH_CLOSELY "STEPTRACE_WATCH_CLOSELY"
 #define ST_ENV_WATCH_UNDO "STEPTRACE_WATCH_UNDO" /* each change is taken back */
+/* The file to which a rank appends what it received: each time an st_payload, and then the bytes. */
+#define ST_ENV_PAYLOADS "STEPTRACE_PAYLOADS"
+#define ST_ENV_BREAKPOINT "STEPTRACE_BREAKPOINT" /* the number of an event in the last step */
+#define ST_ENV_PDB "STEPTRACE_PDB"               /* it stops in pdb */
+#define ST_ENV_TRAP "STEPTRACE_TRAP"             /* it raises SIGTRAP */
+#define ST_ENV_UNHURRIED "STEPTRACE_UNHURRIED"   /* collectives do not time out */
 /* A file that holds an st_pulse. It is there if the step may crash or hang. */
 #define ST_ENV_PULSE "STEPTRACE_PULSE"
+
+typedef struct {
+    st_digest digest;
+    uint64_t size;
+} st_payload;
 
 typedef struct {
     int64_t time; /* steady, of the last line or event; 0 before the hashed steps */

@@ -107,7 +107,7 @@ static bool is_shared(const st_trace *trace, int64_t step)
 static int64_t choose_start(const st_trace *trace, const st_request *request)
 {
     int64_t first = request->first;
-    if (first == request->last && first > 0 && is_shared(trace, first - 1))
+    if (first == request->last && first > 0 && !request->from_top && is_shared(trace, first - 1))
         return first - 1;
     const st_rank *rank = &trace->ranks.items[0];
     for (size_t i = rank->snapshots.count; i-- > 0;)
@@ -256,6 +256,8 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
         (long)count > sysconf(_SC_NPROCESSORS_ONLN))
         return st_fail(error, "%zu ranks are too many for this machine. Next: add --launcher", count);
     plan->is_trailed = request->trail;
+    plan->deadline = request->options.deadline;
+    plan->patience = request->options.patience;
     plan->start = choose_start(trace, request);
     for (size_t i = 0; i < trace->ranks.count; i++)
         if (!plan_rank(plan, trace, &trace->ranks.items[i], request, error))
