@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #include <ctype.h>
+#include <json_visit.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -86,25 +87,21 @@ char *st_discreet(const char *text)
     return shown;
 }
 
-static void make_discreet(json_object *object)
+static int make_discreet(json_object *object, int flags, json_object *parent, const char *key, size_t *index,
+                         void *context)
 {
+    (void)flags, (void)parent, (void)key, (void)index, (void)context;
     if (json_object_is_type(object, json_type_string)) {
         char *text = st_discreet(json_object_get_string(object));
         json_object_set_string(object, text);
         free(text);
-    } else if (json_object_is_type(object, json_type_array)) {
-        for (size_t i = 0; i < json_object_array_length(object); i++)
-            make_discreet(json_object_array_get_idx(object, i));
-    } else if (json_object_is_type(object, json_type_object)) {
-        for (struct lh_entry *member = lh_table_head(json_object_get_object(object)); member;
-             member = lh_entry_next(member))
-            make_discreet(lh_entry_v(member));
     }
+    return JSON_C_VISIT_RETURN_CONTINUE;
 }
 
 void st_write_discreetly(FILE *to, json_object *object)
 {
-    make_discreet(object);
+    json_c_visit(object, 0, make_discreet, NULL);
     const char *json = json_object_to_json_string_ext(object, JSON_C_TO_STRING_NOSLASHESCAPE);
     for (size_t plain; *json; json += plain + (json[plain] != '\0')) {
         plain = strcspn(json, "<");

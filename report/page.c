@@ -83,17 +83,37 @@ static void write_plain_verdict(FILE *to, const st_story *story)
     free(text);
 }
 
-/* A line such as {{name}} stands for a part of the story, or for another of the page's files. */
-static bool expand(FILE *to, const char *name, const st_story *story, st_error *error)
+/* NULL with `error` set. */
+static FILE *open_part(const char *name, st_error *error)
 {
     st_path path;
     st_path installed;
     st_path_set(path, "html/%s", name);
     if (!st_installed_path(installed, path, error))
-        return false;
-    FILE *from = fopen(installed, "re");
+        return NULL;
+    FILE *file = fopen(installed, "re");
+    if (!file)
+        st_error_set(error, "%s: %s. Next: install steptrace again", installed, strerror(errno));
+    return file;
+}
+
+static bool copy_part(FILE *to, const char *name, st_error *error)
+{
+    FILE *from = open_part(name, error);
     if (!from)
-        return st_fail(error, "%s: %s. Next: install steptrace again", installed, strerror(errno));
+        return false;
+    for (int byte; (byte = getc(from)) != EOF;)
+        putc(byte, to);
+    fclose(from);
+    return true;
+}
+
+/* A line such as {{name}} stands for a part of the story, or for another of the page's files. */
+bool st_page_write(FILE *to, const st_story *story, st_error *error)
+{
+    FILE *from = open_part("page.html", error);
+    if (!from)
+        return false;
     char *line = NULL;
     size_t capacity = 0;
     bool written = true;
@@ -107,14 +127,9 @@ static bool expand(FILE *to, const char *name, const st_story *story, st_error *
         else if (strcmp(part, "verdict") == 0)
             write_plain_verdict(to, story);
         else
-            written = expand(to, part, story, error);
+            written = copy_part(to, part, error);
     }
     free(line);
     fclose(from);
     return written;
-}
-
-bool st_page_write(FILE *to, const st_story *story, st_error *error)
-{
-    return expand(to, "page.html", story, error);
 }

@@ -100,8 +100,8 @@ static json_object *describe(const st_outcome *outcome, const column *self)
     window shown = window_of(standstill, self->rank);
     json_object *list = json_object_new_array();
     for (size_t i = shown.first; i < shown.end; i++)
-        json_object_array_add(list,
-                              call_of(calls, &calls->entries.items[i], &calls->entries.items[i] == wait));
+        json_object_array_add(
+            list, call_of(calls, &calls->entries.items[i], wait && st_log_index(calls, wait) == i));
     st_numbers awaited = {0};
     for (size_t i = 0; i < outcome->ranks.count; i++)
         if (self->awaited[i])

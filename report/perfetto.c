@@ -38,6 +38,7 @@ typedef struct {
     const st_story *story;
     int64_t origin, rank;
     size_t position;
+    int64_t first, last; /* of the wanted steps */
     int64_t step_began, latest;
     ST_ARRAY(call) calls;
     st_map call_index;
@@ -121,7 +122,7 @@ static void write_calls(timeline *self, const st_log *log, uint32_t kind)
             ST_ADD(self->calls, ((call){st_format("%s", st_log_text(log, entry->name)), entry->time, true}));
             emit_call(self, "b", self->calls.count - 1, entry->time,
                       ST_JSON_EXTEND(about(log, entry), {"call", st_json_count(entry->ordinal)}));
-        } else if (index != ST_NONE && self->calls.items[index].is_open) {
+        } else if (index < self->calls.count && self->calls.items[index].is_open) {
             call *made = &self->calls.items[index];
             made->is_open = false;
             emit_call(self, "e", index, entry->time > made->time ? entry->time : made->time,
@@ -263,9 +264,10 @@ static bool write_rank(timeline *self, const char *steps, st_error *error)
     st_trace *trace = self->story->trace;
     begin_rank(self);
     st_cursor cursor;
-    st_cursor_open(&cursor, trace, &trace->ranks.items[self->position], 0);
+    st_cursor_open(&cursor, trace, &trace->ranks.items[self->position],
+                   self->first > 0 ? self->first - 1 : 0);
     int64_t next = 0;
-    while (st_cursor_next(&cursor, error)) {
+    while (next <= self->last + 1 && st_cursor_next(&cursor, error)) { /* calls may end in the next step */
         self->step_began = self->step_began ? self->step_began : cursor.log.entries.items[0].time;
         ST_EACH_ENTRY (entry, &cursor.log)
             self->latest = entry->time > self->latest ? entry->time : self->latest;
@@ -276,7 +278,8 @@ static bool write_rank(timeline *self, const char *steps, st_error *error)
         self->step_began = update ? update->time : self->step_began;
         next = cursor.step + 1;
     }
-    if (st_steps_contain(steps, next)) /* a rank may stop in a step before it logs anything of it */
+    if (next <= self->last &&
+        st_steps_contain(steps, next)) /* a rank may stop in a step before it logs anything of it */
         write_verdict(self, next, self->latest);
     st_cursor_close(&cursor);
     for (size_t i = 0; i < self->calls.count; i++)
@@ -297,11 +300,18 @@ bool st_perfetto_write(FILE *to, const st_story *story, const char *steps, st_er
     fputs("{\"traceEvents\":[{\"ph\":\"M\",\"pid\":1,\"name\":\"process_labels\",\"args\":{\"labels\":"
           "\"" ST_REPORT_MARK "\"}}",
           to);
+    int64_t first = 0;
+    int64_t last = story->focus.steps;
+    while (first < last && !st_steps_contain(steps, first))
+        first++;
+    while (last > first && !st_steps_contain(steps, last))
+        last--;
     st_progress progress;
     st_progress_begin(&progress, (double)ranks->count, "writing the timeline");
     bool read = true;
     for (size_t i = 0; read && i < ranks->count; i++) {
-        timeline self = {to, story, origin, .rank = ranks->items[i].number, .position = i};
+        timeline self = {
+            to, story, origin, .rank = ranks->items[i].number, .position = i, .first = first, .last = last};
         read = write_rank(&self, steps, error);
         st_progress_update(&progress, (double)i + 1);
     }

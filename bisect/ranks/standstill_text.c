@@ -116,7 +116,7 @@ int st_circle_of(const st_standstill *standstill, size_t rank)
 {
     const st_channel *channel = standstill->waits[rank].channel;
     size_t at = 0;
-    if (!standstill->waits[rank].call)
+    if (!channel)
         return rank == standstill->cause ? 0 : 2;
     while (rank != standstill->cause && at < channel->members.count &&
            channel->members.items[at].rank != standstill->cause)

@@ -85,5 +85,5 @@ function rankMap(story, frame, measure, marks) {
   );
   const merges = view.width > 1 || view.ranks_per_row > 1;
   const remark = merges && `a cell is the largest of ${counted(view.ranks_per_row, "rank")} × ${counted(view.width, "step")}`;
-  return h("div.plot", h("h3", "Ranks by steps", h("span.soft", remark), output), plot, legend);
+  return h("div.plot", { id: "map" }, h("h3", "Ranks by steps", h("span.soft", remark), output), plot, legend);
 }
