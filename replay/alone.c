@@ -138,6 +138,14 @@ bool st_alone_choose_start(st_plan *plan, st_trace *trace, const st_request *req
     return check_peers(trace, gathered, step, error);
 }
 
+/* A log is searched by step, so what follows the points takes their last. Its own goes into `ordinal`. */
+static void append(st_log *points, const st_log *from, st_entry entry)
+{
+    entry.ordinal = (int32_t)entry.step;
+    entry.step = points->entries.items[points->entries.count - 1].step;
+    st_log_copy_entry(points, from, &entry);
+}
+
 static bool is_shard(const st_log *log, const st_value *value)
 {
     return value->role == STEPTRACE_WEIGHT && !(value->flags & STEPTRACE_REPLICATED) &&
@@ -162,7 +170,7 @@ static bool add_shards(st_log *points, const st_log *from, const st_entry *snaps
         if (is_shard(&own, &value) || (with_buffers && value.role == STEPTRACE_BUFFER))
             own.values.items[entry.value_count++] = value;
     }
-    st_log_copy_entry(points, &own, &entry);
+    append(points, &own, entry);
     st_log_free(&own);
     return has_shards;
 }
@@ -206,7 +214,7 @@ static bool add_instructions(st_rank_plan *own, const st_plan *plan, const char 
     char *text = st_format("{\"mode\": \"%s\", \"rank\": %" PRId64 ", \"keeper\": %" PRId64
                            ", \"start\": %" PRId64 ", \"restores\": %d}",
                            mode, own->number, keeper, plan->start, plan->restores_first);
-    st_log_add_entry(log, (st_entry){.kind = STEPTRACE_ALONE});
+    append(log, log, (st_entry){.kind = STEPTRACE_ALONE});
     st_log_add_text(log, STEPTRACE_SETTING, "instructions", text);
     free(text);
     st_need(!log->exhausted);
@@ -226,7 +234,7 @@ bool st_alone_complete(st_plan *plan, st_trace *trace, const st_request *request
     st_fit_to_gpus(own);
     ST_EACH_ENTRY (entry, gathered)
         if (entry->kind == STEPTRACE_EXCHANGE)
-            st_log_copy_entry(&own->points, gathered, entry);
+            append(&own->points, gathered, *entry);
     return add_peers(plan, trace, gathered, plan->start, error) &&
            (!plan->restores_last || add_peers(plan, trace, gathered, request->last, error)) &&
            add_instructions(own, plan, plan->is_gathered ? "gathered" : "ungathered", -1, error);

@@ -128,6 +128,12 @@ static bool is_followed_call(const st_entry *entry)
     return entry->kind == STEPTRACE_EXCHANGE && !(entry->flags & (STEPTRACE_WARM_UP | STEPTRACE_ARRIVAL));
 }
 
+/* See replay/alone.c for those of a plan. */
+static int64_t step_of(const st_entry *call)
+{
+    return call->ordinal >= 0 ? call->ordinal : call->step;
+}
+
 static uint64_t key_of(const st_log *log, const st_entry *entry)
 {
     const char *key = st_log_text(log, entry->module);
@@ -148,8 +154,8 @@ static calls list_calls(const st_log *reference, const st_log *replay, int64_t f
 static void note_call(st_comparison *comparison, const st_log *log, const st_entry *call, const char *before,
                       const char *after)
 {
-    note(comparison, call->step, "%s %s at %s:%d in step %" PRId64 "%s", before, st_log_text(log, call->name),
-         st_log_text(log, call->file), call->line, call->step, after);
+    note(comparison, step_of(call), "%s %s at %s:%d in step %" PRId64 "%s", before,
+         st_log_text(log, call->name), st_log_text(log, call->file), call->line, step_of(call), after);
 }
 
 /* Only hashed steps have digests of what is sent, since fresh memory is left as it is in others. */
@@ -189,7 +195,7 @@ static void finish_calls(st_comparison *comparison, calls *self, int64_t last)
 {
     compare_calls(comparison, self, self->replay->entries.count);
     ST_EACH_ENTRY (call, self->reference) {
-        if (is_followed_call(call) && call->step < last &&
+        if (is_followed_call(call) && step_of(call) < last &&
             st_map_get(&self->unmet, key_of(self->reference, call)) != ST_NONE) {
             note_call(comparison, self->reference, call, "the replay did not call", "");
             comparison->broken = true;
@@ -201,14 +207,6 @@ static void finish_calls(st_comparison *comparison, calls *self, int64_t last)
 static bool is_followed(const st_entry *entry)
 {
     return st_entry_is_point(entry) && !(entry->flags & STEPTRACE_WARM_UP);
-}
-
-static int64_t last_step_of(const st_log *log)
-{
-    int64_t last = 0;
-    ST_EACH_ENTRY (entry, log)
-        last = entry->step > last ? entry->step : last;
-    return last;
 }
 
 st_comparison st_compare(const st_log *reference, const st_log *replay, int64_t first)
@@ -223,7 +221,8 @@ st_comparison st_compare_until(const st_log *reference, const st_log *replay, in
     const st_entry *stop = st_find_flagged_event(replay, STEPTRACE_FAULTED);
     stop = stop ? stop : st_find_unfinished(replay);
     bool stops_early = stop && stop->stream && reference->entries.count &&
-                       !st_find_entry(reference, last_step_of(reference), STEPTRACE_UPDATE);
+                       !st_find_entry(reference, reference->entries.items[reference->entries.count - 1].step,
+                                      STEPTRACE_UPDATE);
     last = stops_early && stop->step < last ? stop->step : last;
     calls made = list_calls(reference, replay, first);
     ST_EACH_ENTRY (entry, reference) {

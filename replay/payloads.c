@@ -22,9 +22,9 @@ static void list_kept(st_log *kept, st_mapping file)
 }
 
 /* The first entry says how the replay ran, since the rank must run in the same way to make the same calls. */
-static int64_t describe(st_log *log, const st_replay *replay, const st_log *replayed, int64_t step)
+static int64_t describe(st_log *log, const st_replay *replay, const st_log *replayed)
 {
-    st_log_add_entry(log, (st_entry){.kind = STEPTRACE_SETTINGS, .step = step, .time = st_wall_time()});
+    st_log_add_entry(log, (st_entry){.kind = STEPTRACE_SETTINGS, .time = st_wall_time()});
     st_log_add_number(log, STEPTRACE_SETTING, "start", replay->start);
     st_log_add_number(log, STEPTRACE_SETTING, "restores_first", replay->restores_first);
     st_log_add_number(log, STEPTRACE_SETTING, "restores_last", replay->restores_last);
@@ -64,7 +64,7 @@ static bool store(st_gathering *result, st_trace *trace, const st_request *reque
         receipts[i] = (st_receipt){.rank = own->number, .bytes = result->replay.payloads.items[i].bytes};
         list_kept(&receipts[i].kept, result->replay.payloads.items[i]);
         if (is_wanted(trace, request, own->number))
-            result->collectives += describe(&receipts[i].log, &result->replay, &own->log, request->last);
+            result->collectives += describe(&receipts[i].log, &result->replay, &own->log);
     }
     bool stored = st_gathered_write(trace, request->last, receipts, count, &result->bytes, error);
     for (size_t i = 0; i < count; i++) {

@@ -41,7 +41,7 @@ static void print_text(int64_t step, const st_gathering *result, const char *nex
     else if (!result->replay.trials)
         st_line(stdout, "Step %" PRId64 " was gathered before, for %s.", step, ranks.text);
     else
-        st_line(stdout, "Gathered for %s: %" PRId64 " collectives, with %.1f MB of payloads.", ranks.text,
+        st_line(stdout, "Gathered for %s: %" PRId64 " collectives, with %.3g MB of payloads.", ranks.text,
                 result->collectives, (double)result->bytes / 1e6);
     if (next)
         st_line(stdout, "Next: %s", next);

@@ -1,6 +1,7 @@
 """Made-up results of collectives: those that they would have if every peer sent what this rank does."""
 
 import sys
+from collections.abc import Callable
 
 import torch
 
@@ -9,6 +10,10 @@ from ._forms import Call
 from ._native import Phase
 
 _OF_OBJECTS = ("broadcast_object_list", "scatter_object_list")
+_AGREEMENTS: dict[str, Callable[[list[int]], object]] = {
+    "assert_lst_len_same_as_other_ranks": len,
+    "get_lst_from_rank0": list,
+}
 
 
 def is_beyond_guessing(call: Call) -> bool:
@@ -41,8 +46,8 @@ def _is_in_place(target: torch.Tensor, source: torch.Tensor) -> bool:
 def _agree(received: list[torch.Tensor]) -> None:
     """ZeRO-3 asks for rank 0's order of modules, to assert that it is its own."""
     for frame in _sites.stack(sys._getframe(1)):
-        if frame.f_code.co_name == "get_lst_from_rank0" and received:
-            received[0].copy_(torch.tensor(frame.f_locals["lst"], device="cpu"))
+        if received and (measure := _AGREEMENTS.get(frame.f_code.co_name)):
+            received[0].copy_(torch.tensor(measure(frame.f_locals["lst"]), device="cpu"))
 
 
 def answer(call: Call, phase: Phase) -> None:
