@@ -2,8 +2,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/cli.h"
-
-#include <inttypes.h>
+#include "replay/alone.h"
 
 enum {
     MOST_TIMES = 1000
@@ -14,14 +13,14 @@ static double time_limit;
 
 static bool repeat(st_flakiness *result, st_trace *trace, const st_arguments *arguments, st_error *error)
 {
-    if (arguments->rank >= 0 && trace->ranks.count && !st_trace_rank(trace, arguments->rank))
-        return st_fail(error, "%s has no rank %" PRId64 ". Next: leave out --rank", trace->store.shown,
-                       arguments->rank);
+    if (arguments->rank >= 0 && !(st_check_rank(trace, arguments->rank, error) &&
+                                  st_can_run_alone(trace, arguments->step, arguments->rank, error)))
+        return false;
     st_request request = {.options = arguments->replay,
                           .first = arguments->step,
                           .last = arguments->step,
                           .has_rank = arguments->rank >= 0,
-                          .alone = arguments->rank >= 0 && trace->ranks.count > 1,
+                          .alone = arguments->rank >= 0,
                           .rank = arguments->rank};
     request.options.patience = arguments->hang_timeout;
     request.options.deadline = time_limit > 0 ? st_steady_time() + (int64_t)(time_limit * ST_SECOND) : 0;
@@ -56,7 +55,7 @@ const st_command st_flaky_command = {
             "  --times K        how many repeats, up to 1000; the default is 20\n"
             "  --time-limit S   stop after S seconds, and judge the repeats that have ended\n"
             "  --hang-timeout S count a repeat as hung after S seconds without progress\n"
-            "  --rank R         run this rank alone\n"
+            "  --rank R         run this rank alone, after steptrace gather\n"
             "  --on-stream      do not wait for each launch, since that hides races between "
             "streams\n" ST_REPLAY_HELP "\nExample:\n  steptrace flaky run --step 14 --times 50 --on-stream\n",
     .options = ST_REPLAY_OPTIONS " step rank on-stream hang-timeout",
