@@ -32,6 +32,15 @@ bool st_variable_matters(const char *name)
            places_rank(name);
 }
 
+bool st_variable_steers_arithmetic(const char *name)
+{
+    return matches(name,
+                   "@(@(OMP|MKL|OPENBLAS)_@(NUM_THREADS|DYNAMIC)|MKL_@(CBWR|ENABLE_INSTRUCTIONS)|"
+                   "OPENBLAS_CORETYPE|ATEN_CPU_CAPABILITY|@(DNNL|ONEDNN)_@(MAX_CPU_ISA|DEFAULT_FPMATH_MODE)|"
+                   "CUBLAS?(LT)_WORKSPACE_@(CONFIG|SIZE)|@(NVIDIA|TORCH_ALLOW)_TF32_*|TORCH_BLAS_PREFER_*|"
+                   "NCCL_@(ALGO|PROTO)|NVTE_ALLOW_NONDETERMINISTIC_ALGO|PYTHONHASHSEED)");
+}
+
 bool st_variable_looks_secret(const char *name, const char *value)
 {
     return matches(name,

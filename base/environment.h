@@ -8,6 +8,9 @@
 /* It can change arithmetic, imports or the ranks' layout. */
 bool st_variable_matters(const char *name);
 
+/* Of those, one that selects kernels or an order of operations, and names no path, host or device. */
+bool st_variable_steers_arithmetic(const char *name);
+
 bool st_variable_looks_secret(const char *name, const char *value);
 
 /* It describes a terminal, a shell or a login, so nobody misses it in a replay. */

@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void make_parents(const char *path)
+void st_make_parents(const char *path)
 {
     st_path parent;
     for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));)
@@ -39,7 +39,7 @@ static bool holds_another_run(const st_store *store, st_error *error)
 static bool make_root(st_store *store, const char *path, st_strings *nodes, st_error *error)
 {
     *store = (st_store){.shown = path};
-    make_parents(path);
+    st_make_parents(path);
     if ((mkdir(path, 0700) != 0 && errno != EEXIST) || !realpath(path, store->root) ||
         faccessat(AT_FDCWD, store->root, R_OK, 0) != 0)
         return cannot_use(store, error);

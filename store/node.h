@@ -14,6 +14,9 @@ typedef struct {
 
 typedef ST_ARRAY(st_rank) st_ranks;
 
+/* Makes the directories above a path, as far as it can. */
+void st_make_parents(const char *path);
+
 bool st_is_node_name(const char *name);
 
 /* Adds the names of the nodes' directories, in order, and returns how many other entries there are. */

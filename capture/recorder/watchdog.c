@@ -169,8 +169,8 @@ static bool mark_as_hung(st_watchdog *watchdog, double silence, st_error *error)
     bool marked = st_file_write(watchdog->store, ST_STALL_FILE, &stall, NULL, true, error);
     st_log_free(&stall);
     watchdog->stalled = true;
-    dprintf(STDERR_FILENO, "steptrace: no progress for %g s, so the job counts as hung. %s\n", silence,
-            watchdog->kill_on_hang ? "Ending it." : "It is left running.");
+    dprintf(STDERR_FILENO, "steptrace: no progress for %g s, so the job counts as hung.%s\n", silence,
+            watchdog->kill_on_hang ? " Ending it." : "");
     if (watchdog->kill_on_hang)
         st_family_kill(&watchdog->family);
     return marked;
