@@ -11,6 +11,9 @@ bool st_variable_matters(const char *name);
 /* Of those, one that selects kernels or an order of operations, and names no path, host or device. */
 bool st_variable_steers_arithmetic(const char *name);
 
+/* It says which rank of which job a process is. */
+bool st_variable_places_rank(const char *name);
+
 bool st_variable_looks_secret(const char *name, const char *value);
 
 /* It describes a terminal, a shell or a login, so nobody misses it in a replay. */
