@@ -26,7 +26,7 @@ bool st_has_stored_events(const st_trace *trace, int64_t step)
     return has;
 }
 
-st_finding st_finding_of_parting(const st_difference *difference)
+st_finding st_finding_of_parting(const st_difference *difference, const st_trace *bad)
 {
     const st_parting *first = &difference->first;
     const char *kind = first->role == STEPTRACE_INPUT       ? "input"
@@ -39,7 +39,9 @@ st_finding st_finding_of_parting(const st_difference *difference)
                             : "the state differs after the update, though no loss does";
     st_finding finding =
         st_finding_in_step(kind, first->place.step, st_format("%s; no operator is accused", where));
-    finding.rank = difference->rank;
+    /* Any rank's gradients reach the update of all. */
+    finding.rank =
+        first->point == STEPTRACE_UPDATE && bad->ranks.count > 1 ? ST_UNDECIDED_RANK : difference->rank;
     finding.tensor = st_format("%s", first->name);
     return finding;
 }
@@ -136,7 +138,7 @@ static bool explain(search *self, st_error *error)
     if (has_events && st_blame_from_logs(verdict, self->difference, self->compared))
         name_kernel(self, verdict->findings.items);
     else
-        st_verdict_insert(verdict, 0, st_finding_of_parting(self->difference));
+        st_verdict_insert(verdict, 0, st_finding_of_parting(self->difference, self->replayed[ST_BAD].trace));
     return true;
 }
 
@@ -180,7 +182,7 @@ bool st_bisect_stored(st_verdict *verdict, st_trace *good, st_trace *bad, const 
                               : st_trace_is_baseline(bad) && !st_has_stored_events(bad, step) ? bad
                                                                                               : NULL;
     if (done && difference.count && lacking) {
-        st_verdict_insert(verdict, 0, st_finding_of_parting(&difference));
+        st_verdict_insert(verdict, 0, st_finding_of_parting(&difference, bad));
         offer_rebuild(verdict, lacking, step);
     } else if (done && difference.count) {
         done = search_events(verdict, &difference, good, bad, options, error);

@@ -12,6 +12,6 @@ bool st_bisect_stored(st_verdict *verdict, st_trace *good, st_trace *bad, const 
 bool st_has_stored_events(const st_trace *trace, int64_t step);
 
 /* What the records alone say, which accuses no operator. */
-st_finding st_finding_of_parting(const st_difference *difference);
+st_finding st_finding_of_parting(const st_difference *difference, const st_trace *bad);
 
 #endif

@@ -158,11 +158,13 @@ static bool rebuild(checker *self)
     return has_moved;
 }
 
+/* It ends up in summaries that are kept. */
 static void suggest(checker *self, const char *option)
 {
     char *head = st_quote((const char *[]){"steptrace", "check", self->order->good, option, "--", NULL});
     char *command = st_quote((const char *const *)self->order->command);
-    st_ruling_suggest(self->ruling, st_format("%s %s", head, command));
+    st_ruling_suggest(self->ruling, st_format("%s %s", head,
+                                              st_command_is_private(self->order->command) ? "CMD" : command));
     free(head);
     free(command);
 }

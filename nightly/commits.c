@@ -45,6 +45,20 @@ static void add_named(const searcher *self, st_named_commits *list, const char *
     st_strings_free(&lines);
 }
 
+static char *describe_trial(const searcher *self, const st_visit *visited, const st_trace *reference)
+{
+    const st_run *run = &visited->run;
+    bool is_repeat = reference && (reference != &self->good->run.trace ||
+                                   strcmp(run->checkout.commit.id, self->result->good.id) == 0);
+    const char *other = is_repeat ? "its first run" : "the good commit";
+    if (run->standing == ST_RUN_PARTS)
+        return st_format("differs from %s at step %" PRId64, other, run->difference.first.place.step);
+    if (run->standing != ST_RUN_AGREES)
+        return st_describe_visit(visited);
+    return reference ? st_format("agrees with %s in %" PRId64 " steps", other, run->steps)
+                     : st_format("ran %" PRId64 " steps", run->steps);
+}
+
 static bool visit(searcher *self, st_visit **visited, const st_commit *commit, st_run_order order,
                   st_error *error)
 {
@@ -52,12 +66,7 @@ static bool visit(searcher *self, st_visit **visited, const st_commit *commit, s
     order.name = name.text;
     self->result->runs++;
     bool ran = st_visit_commit(visited, &self->workshop, commit, order, error);
-    const st_run *run = &(*visited)->run;
-    char *how = run->standing == ST_RUN_PARTS
-                    ? st_format("differs at step %" PRId64, run->difference.first.place.step)
-                : run->standing == ST_RUN_AGREES
-                    ? st_format("%s %" PRId64 " steps", order.reference ? "agrees in" : "ran", run->steps)
-                    : st_describe_visit(*visited);
+    char *how = describe_trial(self, *visited, order.reference);
     if (ran)
         st_say("%s %s", name.text, how);
     free(how);

@@ -113,6 +113,16 @@ st_strings st_portable_command(const char *root, const char *directory, char *co
     return words;
 }
 
+bool st_command_is_private(char *const *command)
+{
+    st_strings words = st_portable_command("/", "/", command);
+    bool is = false;
+    for (char **word = words.items; *word; word++)
+        is |= fnmatch("*" ELIDED "?([!/]*)", *word, FNM_EXTMATCH) == 0;
+    st_strings_free(&words);
+    return is;
+}
+
 static void source_to_root(st_source *source, const char *root, const char *directory)
 {
     if (!source->file || (!directory && source->file[0] != '/') ||

@@ -62,7 +62,7 @@ bool st_ruling_begin(st_ruling *ruling, st_trace *reference, st_run *run, st_err
     ruling->steps = run->steps;
     if (run->standing == ST_RUN_PARTS) {
         ruling->verdict.symptom = copy_symptom(&run->verdict.symptom);
-        st_verdict_insert(&ruling->verdict, 0, st_finding_of_parting(&run->difference));
+        st_verdict_insert(&ruling->verdict, 0, st_finding_of_parting(&run->difference, &run->trace));
         take_notes(&ruling->verdict, &run->verdict.notes, reference);
     }
     return st_changes_find(&ruling->changes, reference, run, error);
