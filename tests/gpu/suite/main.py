@@ -17,11 +17,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import benchmarks, device, faults, package, probe, ranks, tools
+from . import benchmarks, devbox, device, faults, package, probe, ranks, tools
 from .harness import FAILED, NOT_RUN, PASSED, REHEARSED, Check, Row, run_all, table
 
 CHECKS = sorted(probe.CHECKS + device.CHECKS, key=lambda check: check.name)
-CHECKS += faults.CHECKS + ranks.CHECKS + benchmarks.CHECKS
+CHECKS += faults.CHECKS + ranks.CHECKS + devbox.CHECKS + benchmarks.CHECKS
 MOST_WORKERS = 14
 SHOWN_LOG_LINES = 12
 
