@@ -40,7 +40,8 @@ steptrace_part(bisect bisect PUBLIC replay PRIVATE PkgConfig::JSONC)
 file(GLOB rank_sources CONFIGURE_DEPENDS bisect/ranks/*.c)
 target_sources(bisect PRIVATE ${rank_sources})
 steptrace_part(pack pack PUBLIC bisect PRIVATE PkgConfig::JSONC)
-steptrace_part(report report PUBLIC pack PRIVATE PkgConfig::JSONC)
+steptrace_part(nightly nightly PUBLIC bisect)
+steptrace_part(report report PUBLIC pack nightly PRIVATE PkgConfig::JSONC)
 
 # Without contraction, every instruction set gives the same statistics.
 set_source_files_properties(base/leaf.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")

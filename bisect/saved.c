@@ -3,6 +3,7 @@
 #include "base/value.h"
 #include "bisect/curves.h"
 #include "replay/surroundings.h"
+#include "store/baseline.h"
 #include "store/cursor.h"
 #include "store/verdicts.h"
 
@@ -61,6 +62,8 @@ static void add_about(st_log *log, const st_trace *trace, const st_trace *good, 
 void st_verdict_save(st_verdict *verdict, st_trace *trace, st_trace *good)
 {
     static const st_evidence none;
+    if (st_trace_is_baseline(trace)) /* it may be committed */
+        return;
     const st_evidence *evidence = verdict->findings.count ? &verdict->findings.items[0].evidence : &none;
     for (size_t i = 0; i < verdict->findings.count; i++)
         add_excerpt(&verdict->findings.items[i], trace);

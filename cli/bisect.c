@@ -2,7 +2,9 @@
 #include "base/text.h"
 #include "bisect/saved.h"
 #include "bisect/search.h"
+#include "bisect/stored.h"
 #include "cli/cli.h"
+#include "store/baseline.h"
 
 /* `verdict` is NULL if the search ended with `error`. */
 static int conclude(const st_arguments *arguments, const st_verdict *verdict, int64_t began,
@@ -40,7 +42,9 @@ static int run(const st_arguments *arguments, st_error *error)
                        "two runs have a command each, so bisect takes none. Next: leave out what follows --");
     else if (done)
         done = st_open_argument(&second, arguments, 1, error) &&
-               st_bisect_two(&verdict, &first, &second, &arguments->replay, error);
+               (st_trace_is_baseline(&first) || st_trace_is_baseline(&second)
+                    ? st_bisect_stored
+                    : st_bisect_two)(&verdict, &first, &second, &arguments->replay, error);
     if (done) {
         bool has_two = arguments->trace_count == 2;
         st_verdict_save(&verdict, has_two ? &second : &first, has_two ? &first : NULL);

@@ -3,6 +3,7 @@
 #include "base/value.h"
 #include "replay/alone.h"
 #include "replay/ending.h"
+#include "store/baseline.h"
 #include "store/cursor.h"
 
 #include <fnmatch.h>
@@ -277,6 +278,8 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
                   st_error *error)
 {
     *plan = (st_plan){0};
+    if (!st_trace_has_data(trace, error))
+        return false;
     if (trace->ranks.count == 0)
         return st_fail(error, "step %" PRId64 " was never recorded: %s has no steps. Next: steptrace show %s",
                        request->last, trace->store.shown, trace->store.shown);

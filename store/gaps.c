@@ -1,5 +1,5 @@
 /* What a trace lacks: files, ranks and nodes' ends. */
-#include "store/trace.h"
+#include "store/baseline.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -132,6 +132,7 @@ void st_trace_describe(const st_trace *trace, st_strings *notes)
     if (trace->missing.count)
         describe_missing(trace, notes);
     describe_endless(trace, notes);
+    st_describe_baseline(trace, notes);
     if (trace->attempts > 1)
         ST_ADD(*notes,
                st_format("The job was started %zu times; this is attempt %" PRId64 "%s. --attempt chooses "
