@@ -15,6 +15,9 @@
     X(flaky, "repeat a step, and find what sets its failures apart from its passes") \
     X(diff, "compare two traces without running anything") \
     X(pack, "put one rank's step in a file that replays with PyTorch alone") \
+    X(baseline, "run a job and keep its digests, small enough to commit") \
+    X(check, "run a job against a baseline, and find where and why they part") \
+    X(commits, "find the commit, step, rank, kernel and line that changed the result") \
     X(events, "list the operators and kernels that a trace holds of a step") \
     X(report, "write a trace's verdict as a page, or as a timeline for Perfetto") \
     X(verify, "check a trace's integrity") \
