@@ -50,6 +50,7 @@
 #define ST_ENV_BREAKPOINT "STEPTRACE_BREAKPOINT" /* the number of an event in the last step */
 #define ST_ENV_PDB "STEPTRACE_PDB"               /* it stops in pdb */
 #define ST_ENV_TRAP "STEPTRACE_TRAP"             /* it raises SIGTRAP */
+#define ST_ENV_KEEP "STEPTRACE_KEEP"             /* the log keeps the bytes of its operands */
 #define ST_ENV_UNHURRIED "STEPTRACE_UNHURRIED"   /* collectives do not time out */
 /* A file that holds an st_pulse. It is there if the step may crash or hang. */
 #define ST_ENV_PULSE "STEPTRACE_PULSE"
