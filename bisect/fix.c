@@ -8,6 +8,7 @@
 #include "replay/surroundings.h"
 #include "store/cursor.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -21,8 +22,8 @@ enum {
 typedef struct {
     st_fix *fix;
     st_case recorded;
-    const st_verdict *verdict;        /* of this run alone, or NULL */
-    bool has_failure, has_non_finite; /* the recording, in these steps */
+    const st_verdict *verdict; /* of this run alone, or NULL */
+    bool has_failure;          /* the recording, in these steps */
     double seconds_before;
     st_fix_run run; /* the one that decides */
 } tryout;
@@ -150,7 +151,7 @@ static bool try_own_state(tryout *self, st_error *error)
     bool was_overwritten = st_differs_after(run, &self->recorded, STEPTRACE_WEIGHT, before) ||
                            st_differs_after(run, &self->recorded, STEPTRACE_MOMENT, before) ||
                            st_differs_after(run, &self->recorded, STEPTRACE_BUFFER, before);
-    if (!st_was_restored(run) || (fits && (run->fate == ST_GONE || !was_overwritten)))
+    if (fits && (!st_was_restored(run) || run->fate == ST_GONE || !was_overwritten))
         return true;
     if (!make_run(self, run, (st_given){0},
                   fits ? "it fails with the recorded weights; running it with its own"
@@ -159,7 +160,8 @@ static bool try_own_state(tryout *self, st_error *error)
         return false;
     if (!fits || run->fate != ST_GONE)
         return true;
-    if (self->has_non_finite && st_differs_after(run, &self->recorded, STEPTRACE_HYPERPARAMETER, before))
+    if (self->recorded.has_non_finite &&
+        st_differs_after(run, &self->recorded, STEPTRACE_HYPERPARAMETER, before))
         ST_ADD(self->fix->notes, st_format("From the recorded weights of step %" PRId64
                                            " it still fails, so train from the start.",
                                            run->plan.start));
@@ -289,6 +291,16 @@ static void choose_steps(tryout *self, const st_outcome *outcome, const st_fix_r
         request->fill = ST_FILL_ONES;
 }
 
+/* A job that checks its loss raises before the records have it. */
+static bool raised_on_non_finite(const tryout *self)
+{
+    const st_verdict *verdict = self->verdict;
+    if (verdict && verdict->findings.count)
+        return strcmp(verdict->findings.items[0].kind, "non_finite") == 0;
+    return fnmatch("*@(finite|[!a-z]@(nan|inf)?([!a-z]*))?( *)", self->recorded.symptom.message,
+                   FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
 static bool read_case(tryout *self, st_error *error)
 {
     st_case *recorded = &self->recorded;
@@ -302,14 +314,15 @@ static bool read_case(tryout *self, st_error *error)
         read = st_read_steps(recorded->trace, &recorded->trace->ranks.items[i], from, request->last, &records,
                              error);
         ST_ADD(recorded->records, records);
-        self->has_non_finite |=
+        self->recorded.has_non_finite |=
             st_find_non_finite(&records, request->first, &plan.ranks.items[i].launch) != NULL;
     }
     const st_symptom *symptom = &recorded->symptom;
     /* A kill from outside is not the step's failure. */
     bool ends_here = symptom->kind && symptom->step >= request->first && symptom->step <= request->last &&
                      (strcmp(symptom->kind, "killed") != 0 || plan.patience > 0);
-    self->has_failure = ends_here || self->has_non_finite || recorded->has_stuck_scaler;
+    recorded->has_non_finite |= ends_here && raised_on_non_finite(self);
+    self->has_failure = ends_here || self->recorded.has_non_finite || recorded->has_stuck_scaler;
     self->seconds_before = plan.seconds_before;
     if (read) {
         st_strings words = st_recorded_command(&plan.ranks.items[0].launch);

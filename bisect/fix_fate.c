@@ -129,11 +129,8 @@ static bool went_non_finite(const view *self)
     const st_rank_plan *plans = self->run->plan.ranks.items;
     int64_t first = self->recorded->request.first;
     const st_entry *at = st_find_non_finite(&self->own->log, first, &plans[self->rank].launch);
-    bool is_same = false;
-    for (size_t i = 0; at && i < self->recorded->records.count; i++)
-        is_same |= st_find_non_finite(&self->recorded->records.items[i], first, &plans[i].launch) != NULL;
     return at &&
-           fail(self, is_same, "non_finite", at,
+           fail(self, self->recorded->has_non_finite, "non_finite", at,
                 st_format("the %s is not finite", at->kind == STEPTRACE_UPDATE ? "updated state" : "loss"));
 }
 

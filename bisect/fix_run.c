@@ -51,7 +51,7 @@ static void edit_plan(st_rank_plan *rank, st_given given, int64_t start)
 
 bool st_fix_run_make(st_fix_run *run, const st_case *recorded, st_given given, st_error *error)
 {
-    *run = (st_fix_run){.given = given};
+    *run = (st_fix_run){.given = given, .fate = ST_UNTOLD};
     st_request request = recorded->request;
     st_strings ignored = {0};
     bool ran = st_plan_make(&run->plan, recorded->trace, &request, &ignored, error);
@@ -65,9 +65,11 @@ bool st_fix_run_make(st_fix_run *run, const st_case *recorded, st_given given, s
     request.first = request.last;
     st_trial_kind kind = {true, given.jump, st_trace_figure(&recorded->trace->run, "deterministic", 0) != 0};
     ran = ran && st_trial_run(&run->trial, &run->plan, &request, kind, error);
+    for (size_t i = 0; !ran && given.state && i < run->trial.ranks.count; i++)
+        run->refused_state |= st_find_entry(&run->trial.ranks.items[i].log, -1, STEPTRACE_GAP) != NULL;
     if (ran)
         st_fix_run_judge(run, recorded);
-    return ran;
+    return ran || run->refused_state;
 }
 
 void st_fix_run_free(st_fix_run *run)
@@ -106,5 +108,5 @@ bool st_state_fits(const st_fix_run *run)
                 return false;
         }
     }
-    return true;
+    return !run->refused_state;
 }

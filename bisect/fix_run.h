@@ -8,9 +8,9 @@
 /* The recorded failure. */
 typedef struct {
     st_trace *trace;
-    st_request request; /* its steps, and the rank to look at first */
-    st_symptom symptom; /* borrowed */
-    bool has_stuck_scaler;
+    st_request request;                    /* its steps, and the rank to look at first */
+    st_symptom symptom;                    /* borrowed */
+    bool has_stuck_scaler, has_non_finite; /* in those steps */
     ST_ARRAY(st_log) records; /* of each rank, from a little before the snapshot to the last step */
     const st_log *events;     /* that bisect stored of the request's rank, or NULL */
 } st_case;
@@ -26,6 +26,7 @@ typedef struct {
     st_given given;
     st_plan plan;
     st_trial trial;
+    bool refused_state; /* restoring it failed */
     st_fate fate;       /* ST_UNTOLD if it stopped short without failing */
     st_symptom symptom; /* of a failure */
 } st_fix_run;

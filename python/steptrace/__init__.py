@@ -1,6 +1,6 @@
-"""The explicit API, for training loops that steptrace cannot see into.
+"""`open` reads a trace or a pack. The rest is for training loops that steptrace cannot see into.
 
-Most jobs need none of this. Outside `steptrace record` and `steptrace replay`, every call does nothing.
+Most jobs need none of that. Outside `steptrace record` and `steptrace replay`, those calls do nothing.
 """
 
 from __future__ import annotations
@@ -8,11 +8,21 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._rank import Rank
+    import os
 
-__all__ = ["inputs", "step", "track"]
+    from ._rank import Rank
+    from .reader import Run
+
+__all__ = ["inputs", "open", "step", "track"]
 
 _current: Rank | None = None
+
+
+def open(path: str | os.PathLike[str]) -> Run:
+    """A trace or a pack, whose steps, events and tensors can then be read."""
+    from .reader import Run
+
+    return Run(path)
 
 
 def track(**state: object) -> None:
