@@ -20,6 +20,8 @@ from ._places import Places
 from ._points import Points
 from ._sites import Site
 
+# They pass a collective's result on, which may not have arrived, without looking at it.
+_HANDLE_RESULTS = {"_c10d_functional.wait_tensor", "_c10d_functional._wrap_tensor_autograd"}
 _SENT = Argument("sent", b"sent", True, False)
 _RECEIVED = Argument("received", b"received", False, True)
 
@@ -73,7 +75,7 @@ class Events(TorchDispatchMode):
         if any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # the subclass runs first, and its local operators come back here
         operator = None if self.muted else _operators.describe(func)
-        if operator is None or operator.name == "_c10d_functional.wait_tensor":
+        if operator is None or operator.name in _HANDLE_RESULTS:
             return func(*args, **kwargs)
         if operator.is_view:
             return self._run_view(operator, func, args, kwargs)
