@@ -55,8 +55,7 @@ const st_command st_events_command = {
     .help = "Usage: steptrace events DIR --step N [--rank R] [--attempt N] [--json]\n"
             "       steptrace events PACK [--json]\n\n"
             "Lists the operators and kernels that record --events stored of a step, or those of a pack.\n"
-            "Runs nothing.\n\nExample:\n  steptrace events run --step 14\n"
-            "\nExample:\n  steptrace events run --step 14 --rank 1\n",
+            "Runs nothing.\n\nExample:\n  steptrace events run --step 14\n",
     .options = "json step rank attempt",
     .least_traces = 1,
     .most_traces = 1,

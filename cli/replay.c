@@ -53,7 +53,7 @@ const st_command st_replay_command = {
         "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
         "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
         "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP
-            ST_PACK_HELP,
+            ST_PACK_HELP "\nExample:\n  steptrace replay run --step 14 --list\n",
     .options =
         ST_REPLAY_OPTIONS " step from rank withhold list rounding on-stream under" ST_DEBUGGING_OPTIONS,
     .own = (const st_option[]){ST_PACK_OPTIONS(runner), {0}},

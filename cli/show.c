@@ -19,8 +19,7 @@ const st_command st_show_command = {
     .help = "Usage: steptrace show DIR [--attempt N] [--json]\n"
             "       steptrace show PACK [--json]\n\n"
             "Prints a trace's steps, ranks, status and symptom, also while the job runs; or what a\n"
-            "pack holds.\n\nExample:\n  steptrace show run\n"
-            "\nExample:\n  steptrace show run\n",
+            "pack holds.\n\nExample:\n  steptrace show run\n",
     .options = "json attempt",
     .least_traces = 1,
     .most_traces = 1,

@@ -37,8 +37,7 @@ const st_command st_verify_command = {
     .name = "verify",
     .help = "Usage: steptrace verify DIR|PACK [--json]\n\n"
             "Checks every byte of a trace or a pack against its digests, and that no file is missing.\n"
-            "Exits with 1 if it is damaged.\n\nExample:\n  steptrace verify run\n"
-            "\nExample:\n  steptrace verify run\n",
+            "Exits with 1 if it is damaged.\n\nExample:\n  steptrace verify run\n",
     .options = "json",
     .least_traces = 1,
     .most_traces = 1,
