@@ -20,6 +20,8 @@
     X(commits, "find the commit, step, rank, kernel and line that changed the result") \
     X(events, "list the operators and kernels that a trace holds of a step") \
     X(report, "write a trace's verdict as a page, or as a timeline for Perfetto") \
+    X(dump, "write stored tensors, or those of any event, to a file") \
+    X(repro, "write one operator's call as a script that needs only PyTorch") \
     X(verify, "check a trace's integrity") \
     X(doctor, "what works on this machine, and what cannot be observed") \
     X(node, "")

@@ -48,12 +48,15 @@ int st_show_pack(const char *path, const st_arguments *arguments, st_error *erro
 static bool suits_a_pack(const st_arguments *arguments, st_error *error)
 {
     const st_replay_options *options = &arguments->replay;
-    const char *unsuited = arguments->from >= 0      ? "from"
-                           : arguments->attempt >= 0 ? "attempt"
-                           : options->withhold       ? "withhold"
-                           : options->launcher       ? "launcher"
-                           : options->no_jump        ? "no-jump"
-                                                     : NULL;
+    const char *unsuited = arguments->from >= 0         ? "from"
+                           : arguments->attempt >= 0    ? "attempt"
+                           : options->withhold          ? "withhold"
+                           : options->launcher          ? "launcher"
+                           : options->no_jump           ? "no-jump"
+                           : arguments->pdb >= 0        ? "pdb"
+                           : arguments->event >= 0      ? "event"
+                           : arguments->debug_rank >= 0 ? "debug-rank"
+                                                        : NULL;
     return !unsuited || st_fail(error, "--%s is for traces, and %s is a file. Next: leave it out", unsuited,
                                 arguments->traces[0]);
 }

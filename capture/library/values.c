@@ -1,4 +1,5 @@
 /* Adding a value to an entry: digesting it, and keeping its bytes. */
+#include "capture/library/breakpoint.h"
 #include "capture/library/remote.h"
 
 #include <string.h>
@@ -55,7 +56,7 @@ bool st_entry_wants_bytes(struct steptrace_entry *entry, const st_value *value)
     if (!(value->flags & STEPTRACE_STORE) || st_entry_row(entry)->kind == STEPTRACE_SNAPSHOT)
         return false;
     if (st_value_is_text(&entry->log, value) || value->role == STEPTRACE_READ ||
-        value->role == STEPTRACE_NOTE)
+        value->role == STEPTRACE_NOTE || st_breakpoint_keeps(st_entry_row(entry)))
         return true;
     ST_LOCKED;
     if (entry->mode != STEPTRACE_RECORD || session->spool.total_size <= session->record_budget)
@@ -112,6 +113,8 @@ void st_entry_add(struct steptrace_entry *entry, const char *name, const char *d
         .item_size = (uint16_t)view->item_size,
         .dimensions = (uint16_t)view->dimensions,
     };
+    if (st_breakpoint_keeps(st_entry_row(entry)))
+        value.flags |= STEPTRACE_STORE;
     if (!(view->flags & STEPTRACE_ON_DEVICE))
         st_entry_measure(entry, &value, &(st_tensor){view->data, view->item_size, view->dimensions, layout});
     else
