@@ -72,8 +72,11 @@ static bool raised(const view *self)
 static bool died(const view *self)
 {
     int status = self->own->wait_status;
+    /* A launcher's status does not say how each of its ranks ended. */
+    bool may_have_crashed =
+        was(self, "@(crash|fault|dead_rank)") || (was(self, "exit") && self->recorded->records.count > 1);
     if (WIFSIGNALED(status) && st_signal_is_crash(WTERMSIG(status)))
-        return fail(self, was(self, "@(crash|fault|dead_rank)"), "crash", NULL,
+        return fail(self, may_have_crashed, "crash", NULL,
                     st_format("the process crashed: %s", strsignal(WTERMSIG(status))));
     if (!WIFEXITED(status) || !WEXITSTATUS(status) || st_find_entry(&self->own->log, -1, STEPTRACE_FAILURE))
         return false;

@@ -195,7 +195,11 @@ def test_layouts_generators_and_text_survive(tmp_path):
     assert list(strided["find_faults"]()) == list(random["find_faults"]()) == []
     assert text["make_arguments"]()["rounding_mode"].endswith("# é")
     assert list(text["find_faults"]()) == ["it raised RuntimeError"]
-    strided["find_faults"].__globals__["operator"] = lambda **named: torch.ops.aten.add.Tensor(**named) * 1.01
+
+    def wrong_in_float32(**named):
+        return torch.ops.aten.add.Tensor(**named) * (1.01 if named["self"].dtype == torch.float32 else 1)
+
+    strided["find_faults"].__globals__["operator"] = wrong_in_float32
     assert "float64" in next(strided["find_faults"]())
 
 

@@ -108,8 +108,12 @@ def _without_timeout(original: Callable[..., Any]) -> Callable[..., Any]:
 def install() -> None:
     if torch.distributed.is_available():
         c10d = torch.distributed.distributed_c10d
-        for name in ("rendezvous", "_new_process_group_helper"):
-            setattr(c10d, name, _without_timeout(getattr(c10d, name)))
-        torch.distributed.Store.set_timeout = _without_timeout(torch.distributed.Store.set_timeout)  # type: ignore[method-assign]
+        store = torch._C._distributed_c10d.Store
+        for owner, name in (
+            (c10d, "rendezvous"),
+            (c10d, "_new_process_group_helper"),
+            (store, "set_timeout"),
+        ):
+            setattr(owner, name, _without_timeout(getattr(owner, name)))
     if "STEPTRACE_PDB" in os.environ:
         on_breakpoint(_stop)
