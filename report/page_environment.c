@@ -5,6 +5,7 @@
 #include "base/value.h"
 #include "report/page_parts.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 
 enum {
@@ -20,11 +21,12 @@ typedef struct {
 
 static bool is_compared(const st_log *log, const st_entry *entry, const st_value *value)
 {
+    const char *name = st_log_text(log, value->name);
     if (entry->kind == STEPTRACE_SETTINGS)
         return value->role == STEPTRACE_SETTING || value->role == STEPTRACE_SOURCE;
     return entry->kind == STEPTRACE_LAUNCH &&
            (value->role == STEPTRACE_ENVIRONMENT || value->role == STEPTRACE_NOTE) &&
-           !st_variable_places_rank(st_log_text(log, value->name));
+           !st_variable_places_rank(name) && fnmatch("*_RANK", name, 0) != 0;
 }
 
 static bool is_variable(const st_value *value)

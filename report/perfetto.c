@@ -29,6 +29,7 @@ enum thread {
 typedef struct {
     char *name;
     int64_t time;
+    uint64_t channel; /* a hash of its name */
     bool is_open;
 } call;
 
@@ -119,7 +120,8 @@ static void write_calls(timeline *self, const st_log *log, uint32_t kind)
         size_t index = st_map_get(&self->call_index, key);
         if (kind == STEPTRACE_ISSUED) {
             st_need(st_map_set(&self->call_index, key, self->calls.count));
-            ST_ADD(self->calls, ((call){st_format("%s", st_log_text(log, entry->name)), entry->time, true}));
+            ST_ADD(self->calls, ((call){st_format("%s", st_log_text(log, entry->name)), entry->time,
+                                        st_hash(channel, strlen(channel), 0), true}));
             emit_call(self, "b", self->calls.count - 1, entry->time,
                       ST_JSON_EXTEND(about(log, entry), {"call", st_json_count(entry->ordinal)}));
         } else if (index < self->calls.count && self->calls.items[index].is_open) {
@@ -129,6 +131,23 @@ static void write_calls(timeline *self, const st_log *log, uint32_t kind)
                       entry->error ? ST_JSON({"error", st_json_text(st_log_text(log, entry->error))}) : NULL);
         }
     }
+}
+
+/* Some ends are never logged. A call stays open only if no later one of its channel has ended. */
+static void close_calls(timeline *self)
+{
+    st_map moved_on = {0};
+    for (size_t i = self->calls.count; i-- > 0;) {
+        call *made = &self->calls.items[i];
+        if (!made->is_open)
+            st_need(st_map_set(&moved_on, made->channel, 0));
+        else if (st_map_get(&moved_on, made->channel) != ST_NONE)
+            emit_call(self, "e", i, made->time, ST_JSON({"end", st_json_text("not logged")}));
+        free(made->name);
+    }
+    free(self->calls.items);
+    st_map_free(&self->call_index);
+    st_map_free(&moved_on);
 }
 
 static bool writes_non_finite(const st_log *log, const st_entry *event)
@@ -216,7 +235,9 @@ static void write_verdict(const timeline *self, int64_t step, int64_t ended)
         if (found->step == step &&
             (found->rank == self->rank || (found->rank < 0 && self->rank == story->focus.rank)))
             mark(self, "finding", is_placed ? REPLAY : STEPS,
-                 is_placed ? story->cause->time + shift : self->step_began,
+                 is_placed ? story->cause->time + shift
+                 : i       ? ended
+                           : self->step_began,
                  st_format("%s: %s%s%s",
                            verdict->conclusion != ST_FOUND ? "candidate"
                            : i                             ? "then"
@@ -282,10 +303,7 @@ static bool write_rank(timeline *self, const char *steps, st_error *error)
         st_steps_contain(steps, next)) /* a rank may stop in a step before it logs anything of it */
         write_verdict(self, next, self->latest);
     st_cursor_close(&cursor);
-    for (size_t i = 0; i < self->calls.count; i++)
-        free(self->calls.items[i].name);
-    free(self->calls.items);
-    st_map_free(&self->call_index);
+    close_calls(self);
     return !cursor.failed;
 }
 

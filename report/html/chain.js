@@ -45,7 +45,7 @@ function chainSection({ verdict, chain, anomaly }) {
       findingItem("cause", "Cause", first),
       pathItems(chain),
       sequels.map(([, item]) => item),
-      symptom && chainItem("symptom", "Symptom", firstLine(symptom.message), whenOf(symptom), symptom.source),
+      symptom && chainItem("symptom", "Symptom", firstLine(symptomText(verdict)), whenOf(symptom), symptom.source),
     ),
   );
 }

@@ -1,6 +1,6 @@
 // A curve over bins of steps, and the frame that it shares with the map.
 
-const LEFT = 58, RIGHT = 12;
+const LEFT = 58, RIGHT = 12, LETTER_WIDTH = 7.2;
 
 function roundTicks(low, high, most, smallest = 0) {
   const rough = (high - low) / most;
@@ -25,7 +25,7 @@ function frameOf(view, width) {
 
 function stepsOfBin(curve, bin) {
   const first = curve.first + bin * curve.width;
-  return curve.width === 1 ? `step ${whole(first)}` : `steps ${whole(first)}–${whole(first + curve.width - 1)}`;
+  return curve.width === 1 ? `step ${whole(first)}` : `steps ${whole(first)}-${whole(first + curve.width - 1)}`;
 }
 
 function stepAxis(frame, y) {
@@ -37,7 +37,9 @@ function stepAxis(frame, y) {
 function drawMarks(frame, marks, bottom, labelled) {
   return marks.map(({ step, tone, text }, at) => {
     const x = frame.x(step), y = labelled ? 12 + 15 * at : 0, isLate = x > frame.width / 2;
-    const label = svg("text", { x: x + (isLate ? -5 : 5), y, "text-anchor": isLate ? "end" : "start" }, text);
+    const room = Math.min(frame.width, LETTER_WIDTH * text.length);
+    const edge = isLate ? Math.max(x - 5, room) : Math.min(x + 5, frame.width - room);
+    const label = svg("text", { x: edge, y, "text-anchor": isLate ? "end" : "start" }, text);
     return svg("g", { class: `mark ${tone}` }, svg("line", { x1: x, x2: x, y1: Math.max(0, y - 10), y2: bottom }), labelled && label);
   });
 }

@@ -82,7 +82,7 @@ class EventTable {
     this.count.textContent = (query.trim() ? `${whole(this.shown.length)} of ` : "") + counted(this.rows.length, "event");
     this.body.style.height = `${this.shown.length * this.pitch + (ROW_HEIGHT - this.pitch) * ROWS_DRAWN}px`;
     this.grid.setAttribute("aria-rowcount", this.shown.length + 1);
-    const start = Math.max(0, this.shown.indexOf(this.cause));
+    const start = this.cause === null && !query ? this.shown.length : Math.max(0, this.shown.indexOf(this.cause));
     this.grid.scrollTop = (start - 6) * this.pitch;
     this.choose(start);
   }

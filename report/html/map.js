@@ -46,7 +46,7 @@ function paint(story, view, rows, measure, scale, seen) {
 }
 
 function rankLabel(ranks) {
-  return ranks.length === 1 ? `rank ${ranks[0].rank}` : `ranks ${ranks[0].rank}–${ranks.at(-1).rank}`;
+  return ranks.length === 1 ? `rank ${ranks[0].rank}` : `ranks ${ranks[0].rank}-${ranks.at(-1).rank}`;
 }
 
 function rankMap(story, frame, measure, marks) {

@@ -56,13 +56,22 @@ function circumstances(finding) {
   );
 }
 
+// A detail that quotes source sets it off by three spaces.
+function detailItem(line) {
+  const [words, ...code] = line.split("   ");
+  return h("li.message", words, code.length > 0 && h("div.soft", h("code", code.join("   "))));
+}
+
+// A mismatch of collectives is its own symptom, and is not said twice.
+const symptomText = ({ symptom, findings }) => (symptom.message === findings[0]?.summary ? kindOf(symptom).toLowerCase() : symptom.message);
+
 function findingBody(finding, excerpt) {
   const culprit = finding.kernel ?? finding.op;
   return [
     h("p.lead.message", culprit ? [h("b", culprit), " ", finding.summary] : capital(finding.summary)),
     h("p.soft", circumstances(finding)),
     listing(finding.source, excerpt),
-    finding.details.length > 0 && h("ul", finding.details.map((line) => h("li.message", line))),
+    finding.details.length > 0 && h("ul", finding.details.map(detailItem)),
   ];
 }
 
@@ -102,7 +111,7 @@ function facts({ verdict, excerpts }, shown) {
     "dl.facts",
     verdict.findings.map((finding, at) => finding !== shown && other(finding, at)),
     symptom && symptom !== shown &&
-      fact("Symptom", h("p.message", `${capital(whenOf(symptom))}: ${symptom.message}`), sourceLine(symptom.source)),
+      fact("Symptom", h("p.message", `${capital(whenOf(symptom))}: ${symptomText(verdict)}`), sourceLine(symptom.source)),
     replay && fact("Replay", FIDELITIES[replay.fidelity], replay.varying && ` The event that varies is ${replay.varying}.`),
     notes.length > 0 && fact("Notes", notes.map((note) => h("p.message", note))),
     next && verdict.verdict !== "clean" && fact("Next", h("code.command", next)),
