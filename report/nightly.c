@@ -29,7 +29,12 @@ void st_report_baseline(const st_reporter *reporter, const char *path, const st_
         st_line(stdout, "No baseline was written: the job %s.", result->refusal);
         for (size_t i = 0; !run->was_stopped && i < run->outcome.notes.count; i++)
             st_line(stdout, "%s", run->outcome.notes.items[i]);
-        st_line(stdout, "Next: steptrace record -o DIR -- CMD, and steptrace bisect DIR");
+        /* With events, the first process to import torch is the rank. */
+        bool may_spawn =
+            run->standing == ST_RUN_NO_STEP && run->outcome.status == ST_FINISHED && run->trace.ranks.count;
+        st_line(stdout,
+                may_spawn ? "Next: if the job starts its ranks with torch.multiprocessing, add --events none"
+                          : "Next: steptrace record -o DIR -- CMD, and steptrace bisect DIR");
         return;
     }
     char *quoted = st_quote((const char *[]){path, NULL});

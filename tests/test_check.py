@@ -123,7 +123,8 @@ def test_missing_events_are_rebuilt_from_the_commit(repo):
 
 def test_any_rank_is_compared(repo):
     baseline(repo, "--events", 7, job=TWO_RANKS)
-    check(repo, *TWO_RANKS, status=0, cause="none")
+    for _ in range(5):
+        check(repo, *TWO_RANKS, status=0, cause="none")
     assert blamed(check(repo, *TWO_RANKS, "change=7", status=1, cause="code")) == (7, 1, *CHANGE[2:])
     assert check(repo, "./job", status=125, cause="environment")["changes"]["environment"] == [
         "ranks: 2, now 1"

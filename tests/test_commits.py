@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from repository import COMPILE, Repository, blamed
-from support import marked_line, run, slow
+from support import marked_line, run
 
 NATIVE = ("--build", COMPILE, "--", "./job", "data=1")
 CHANGE = ("nightly.c", "CHANGE (-1)", "CHANGE 7")
@@ -112,11 +112,11 @@ def test_refuses_an_import_from_the_checkout(tmp_path):
     assert "editable install" in repo.search(*commits, *job, status=2, PYTHONPATH=str(repo.root))["error"]
 
 
-@pytest.mark.parametrize("count", [2, slow(30)])
-def test_finds_a_pytorch_operator(tmp_path, count):
+@pytest.mark.exhaustive
+def test_finds_a_pytorch_operator_in_thirty_commits(tmp_path):
     repo = Repository(tmp_path, "nightly.py", "nightly_model.py")
     change = ("nightly_model.py", '"none"', '"tanh" if step >= 14 else "none"')
-    culprit = min(19, count - 1)
+    count, culprit = 30, 19
     edits = {each: ("nightly.py", "optimizer.step()", f"optimizer.step()  # {each}") for each in range(count)}
     edits |= {14: ("nightly.py", "import os", "import oss"), 15: ("nightly.py", "import oss", "import os")}
     commits = history(repo, count, edits | {culprit: change})
