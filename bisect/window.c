@@ -50,6 +50,14 @@ void st_suggest_replay(st_verdict *verdict, const st_trace *trace, int64_t step)
 {
     char *path = st_trace_arguments(trace);
     free(verdict->next);
-    verdict->next = st_format("steptrace replay %s --step %" PRId64 " --verbose", path, step);
+    const st_finding *first = verdict->findings.count ? verdict->findings.items : NULL;
+    /* Only PyTorch's operators can be packed. */
+    if (first && first->step == step && first->rank >= 0 && first->op &&
+        strstr(first->op, "aten.") == first->op)
+        verdict->next =
+            st_format("steptrace pack %s --step %" PRId64 " --rank %" PRId64 " -o step-%" PRId64 ".h5", path,
+                      step, first->rank, step);
+    else
+        verdict->next = st_format("steptrace replay %s --step %" PRId64 " --verbose", path, step);
     free(path);
 }

@@ -122,26 +122,30 @@ static const st_entry *find_failing(const packer *self)
     return last && last->step == step ? st_outermost_event(log, last) : NULL;
 }
 
-/* What such an event wrote is on the tape only as far as other operators read it. */
-static bool lacks_effects(const st_log *log, const st_entry *event)
+/* An event of the start-up is left off the tape, and so is what a kernel wrote and no operator read. */
+static bool is_left_out(const st_log *log, const st_entry *event)
 {
+    bool has_effects =
+        event->kind == STEPTRACE_KERNEL && !(event->flags & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED));
     ST_EACH_ENTRY (entry, log)
         if (st_tape_event(log, entry) == event->ordinal && strcmp(st_log_text(log, entry->name), "data") == 0)
-            return event->kind == STEPTRACE_KERNEL &&
-                   !(event->flags & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED));
+            return has_effects || strstr(st_log_text(log, entry->detail), "\"why\":\"start-up\"");
     return false;
 }
 
 static bool tape(packer *self, st_error *error)
 {
-    const char *keep = self->order->keep ? self->order->keep : "";
-    if (!st_tape_record(&self->replay, self->trace, &self->request, keep, error))
+    static const char *const lean[] = {"STEPTRACE_TAPE_LEAN", "1", NULL};
+    const char *keep = self->order->keep;
+    st_request request = self->request;
+    request.variables = keep ? NULL : lean;
+    if (!st_tape_record(&self->replay, self->trace, &request, keep, error))
         return false;
     const st_entry *failing = find_failing(self);
-    if (!failing || strcmp(keep, "all") == 0 || !lacks_effects(&self->replay.log, failing))
+    if (!failing || (keep && strcmp(keep, "all") == 0) || !is_left_out(&self->replay.log, failing))
         return true;
-    st_say("the failing event is no operator, so another replay keeps all that it reads and writes");
-    char *more = st_format("%s,%d", keep, failing->ordinal);
+    st_say("replaying once more, to keep all that the failing event reads and writes");
+    char *more = st_format("%s,%d", keep ? keep : "", failing->ordinal);
     st_replay_free(&self->replay);
     bool ran = st_tape_record(&self->replay, self->trace, &self->request, more, error);
     free(more);
@@ -208,15 +212,37 @@ static bool add_settings(st_log *log, packer *self, st_error *error)
     return read;
 }
 
+static bool is_copied_whole(const st_entry *entry, int64_t step)
+{
+    return entry->kind == STEPTRACE_SETTINGS ||
+           (entry->step == step && (entry->kind == ST_TAPE_ENTRY || entry->kind == STEPTRACE_FAILURE ||
+                                    st_entry_is_event(entry) || st_entry_is_traffic(entry)));
+}
+
+/* They may be as large as the rank's state, so they are moved. Only the blobs that are listed get written. */
+static void take_bytes(st_log *empty, st_replay *replay, int64_t step)
+{
+    st_log *from = &replay->log;
+    ST_EACH_ENTRY (entry, from)
+        ST_EACH_VALUE (value, from, entry) {
+            const st_blob *blob = st_log_blob(from, value->summary.digest);
+            if (blob && value->flags & STEPTRACE_STORE && is_copied_whole(entry, step))
+                st_log_add_blob(empty, *blob);
+        }
+    st_need(!empty->exhausted);
+    empty->bytes = from->bytes;
+    from->bytes = (st_log){0}.bytes;
+    for (size_t i = 0; i < replay->ranks.count; i++)
+        if (replay->ranks.items[i].number == replay->rank)
+            replay->ranks.items[i].log = *from;
+}
+
 static void add_step(st_log *log, const st_log *from, int64_t step)
 {
     ST_EACH_ENTRY (entry, from) {
-        if (entry->step != step)
-            continue;
-        if (st_entry_is_point(entry))
+        if (entry->step == step && st_entry_is_point(entry))
             add_point(log, from, entry);
-        else if (entry->kind == ST_TAPE_ENTRY || entry->kind == STEPTRACE_FAILURE ||
-                 st_entry_is_event(entry) || st_entry_is_traffic(entry))
+        else if (is_copied_whole(entry, step) && entry->kind != STEPTRACE_SETTINGS)
             st_log_copy_entry(log, from, entry);
     }
 }
@@ -224,6 +250,7 @@ static void add_step(st_log *log, const st_log *from, int64_t step)
 static bool write_pack(packer *self, st_error *error)
 {
     st_log log = {0};
+    take_bytes(&log, &self->replay, self->request.last);
     add_label(&log, self);
     if (self->saved.exists)
         st_verdict_to_log(&log, &self->saved.verdict);

@@ -23,7 +23,7 @@ static const char *member(json_object *step, const char *key)
 
 static const char *known_reason(const char *why)
 {
-    static const char *const reasons[] = {"collective", "compiled", "native", "dataset"};
+    static const char *const reasons[] = {"collective", "compiled", "native", "dataset", "start-up"};
     for (size_t i = 0; i < ST_COUNT(reasons); i++)
         if (strcmp(why, reasons[i]) == 0)
             return reasons[i];

@@ -8,7 +8,8 @@
 /* An event that a run of the pack does not compute. */
 typedef struct {
     const st_entry *event;
-    const char *why; /* "collective", "compiled", "native", "dataset", "custom" or "unsupported" */
+    const char
+        *why; /* "collective", "compiled", "native", "dataset", "start-up", "custom" or "unsupported" */
 } st_applied;
 
 typedef struct {

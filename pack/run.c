@@ -36,13 +36,14 @@ static const st_value *operand_like(side in, const st_log *log, const st_value *
     return NULL;
 }
 
-/* The exception's type comes before the first colon. Its wording changes between versions. */
+/* The exception's type comes before the first colon. Its wording changes between versions, and a CPU
+ * reports a GPU's fault as another type. */
 static bool ends_alike(side a, side b)
 {
     const char *first = st_log_text(a.log, a.event->error);
     const char *second = st_log_text(b.log, b.event->error);
     return (a.event->flags & ENDINGS) == (b.event->flags & ENDINGS) &&
-           strncmp(first, second, strcspn(first, ":") + 1) == 0;
+           (strstr(first, "CUDA error") || strncmp(first, second, strcspn(first, ":") + 1) == 0);
 }
 
 static void note_difference(st_comparison *comparison, side at, char *what)

@@ -135,9 +135,16 @@ static void rename_events(st_log *run, const st_log *tape, const st_map *events,
         entry->detail = st_log_intern(run, st_log_text(tape, twin->detail));
         copy_place(run, entry, tape, twin);
     }
-    for (st_entry *entry = run->entries.items; entry < run->entries.items + run->entries.count; entry++)
-        if (st_entry_is_nested(entry) && st_map_get(&renamed, (uint32_t)entry->parent) != ST_NONE)
-            entry->parent = (int32_t)st_map_get(&renamed, (uint32_t)entry->parent);
+    size_t kept = 0;
+    ST_EACH_ENTRY (entry, run) {
+        size_t parent = st_entry_is_nested(entry) ? st_map_get(&renamed, (uint32_t)entry->parent) : ST_NONE;
+        /* The runner's own launches and copies are no part of the step. */
+        if (entry->kind > STEPTRACE_OPERATOR && !entry->reserved && parent == ST_NONE)
+            continue;
+        run->entries.items[kept] = *entry;
+        run->entries.items[kept++].parent = parent == ST_NONE ? -1 : (int32_t)parent;
+    }
+    run->entries.count = kept;
     st_map_free(&renamed);
 }
 

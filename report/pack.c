@@ -19,6 +19,7 @@ static const struct {
     {"compiled", "Kernels of torch.compile, which are run neither compiled nor uncompiled"},
     {"native", "Native code"},
     {"dataset", "Reads of a data set, of which the pack holds only what the step took"},
+    {"start-up", "The script's start-up, which made the state that the pack holds"},
     {"custom", "Custom operators, unless --import registers them"},
     {"unsupported", "Operators whose arguments a pack cannot hold"},
 };
@@ -87,6 +88,23 @@ static json_object *json_settings(const st_log *log)
     return settings;
 }
 
+static void print_settings(const st_log *log)
+{
+    json_object *settings = json_settings(log);
+    char *line = NULL;
+    json_object_object_foreach(settings, name, value)
+    {
+        char *longer =
+            st_format("%s%s%s %s", line ? line : "", line ? ", " : "", name, json_object_get_string(value));
+        free(line);
+        line = longer;
+    }
+    if (line)
+        st_line(stdout, "It ran with %s.", line);
+    free(line);
+    json_object_put(settings);
+}
+
 static void print_pack(const st_pack *pack)
 {
     print_verdict(pack);
@@ -95,12 +113,7 @@ static void print_pack(const st_pack *pack)
             " events in %.1f MB. The replay that made it was %s.",
             pack->shown, pack->step, pack->rank, pack->events, (double)pack->size / 1e6,
             st_fidelity_name(pack->fidelity));
-    json_object *settings = json_settings(&pack->log);
-    json_object_object_foreach(settings, name, value)
-    {
-        st_line(stdout, "  %s: %s", name, json_object_get_string(value));
-    }
-    json_object_put(settings);
+    print_settings(&pack->log);
     print_applied(pack);
     puts("It contains the model's weights and training data. Share it only where those may go.");
     char *path = st_quote((const char *[]){pack->shown, NULL});

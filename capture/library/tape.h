@@ -7,7 +7,7 @@
 int32_t steptrace_private_ordinal(struct steptrace_entry *entry);
 
 /* Half of the digest of bytes on the host or, as `flags` say, on the device. 0 if they cannot be read. */
-uint64_t steptrace_private_digest(void *bytes, int64_t size, uint32_t flags);
+uint64_t steptrace_private_digest(void *bytes, int64_t size, uint32_t flags, void *stream);
 
 /* Describes an entry of the plan, with strings that stay valid. Returns the number of elements in its first
  * value, or -1 past the last entry. */

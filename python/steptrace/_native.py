@@ -146,7 +146,7 @@ look_up = _bind("look_up", c_int64, c_uint32, c_char_p)
 keep = _bind("keep", c_int, c_char_p, c_char_p)
 restore = _bind("restore", c_int, c_int64, c_uint32, c_char_p, c_char_p)
 ordinal = _bind("private_ordinal", c_int32, c_void_p)
-digest = _bind("private_digest", c_uint64, c_void_p, c_int64, c_uint32)
+digest = _bind("private_digest", c_uint64, c_void_p, c_int64, c_uint32, c_void_p)
 planned = _bind("private_planned", c_int64, c_int64, POINTER(SiteStruct))
 
 

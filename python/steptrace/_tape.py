@@ -15,6 +15,7 @@ from ._tape_codec import NotTapeableError, encode
 from ._tape_memory import Span, emit, span_of
 
 _LARGE = 1 << 20
+_ORIGINS = {"collective": "received", "dataset": "start", "start-up": "start"}
 _PICK_ROWS = ("aten.index", "aten.index_select")
 
 
@@ -105,6 +106,7 @@ class Taper(Observer):
     def __init__(self) -> None:
         self._step = int(os.environ["STEPTRACE_TAPE"])
         self._kept = set(os.environ.get("STEPTRACE_TAPE_KEEP", "").split(","))
+        self._is_lean = self._step == 0 and "STEPTRACE_TAPE_LEAN" in os.environ
         self._lock = threading.RLock()  # autograd has a thread for each device
         self._switches: dict[str, Any] = {}
         self._generators: dict[int, tuple[int, bytes]] = {}  # each one's number and state on the tape
@@ -113,11 +115,15 @@ class Taper(Observer):
     def _keeps(self, event: Seen) -> bool:
         return not self._kept.isdisjoint(("all", str(event.ordinal)))
 
+    def _is_starting_up(self) -> bool:
+        """Step 0 begins with the script, which may build a whole data set before its first snapshot."""
+        return self._is_lean and bool(_native.wanted() & _native.WANT_SNAPSHOT)
+
     def before(self, event: Seen) -> None:
         if event.step != self._step:
             return
         with self._lock:
-            why = _why_not_run(event)
+            why = "start-up" if self._is_starting_up() else _why_not_run(event)
             if why:
                 self._begin_data(event, why)
             else:
@@ -131,7 +137,7 @@ class Taper(Observer):
         with self._lock:
             why, size = self._open.pop(event.ordinal)
             if why:
-                self._end_data(event, result)
+                self._end_data(event, why, result)
             else:
                 self._end_call(event, result, size)
 
@@ -227,14 +233,14 @@ class Taper(Observer):
             span.account.check_edges(span)
         emit("data", event=event.ordinal, op=event.operator.name, why=why, operands=operands)
 
-    def _end_data(self, event: Seen, result: Any) -> None:
+    def _end_data(self, event: Seen, why: str, result: Any) -> None:
         """What it wrote is stored only once something reads it, unless it is asked for."""
         operands = []
         is_large = event.operator.name == "aten.lift_fresh"
         for label, item, tensor in _operators.outputs(event.bound, result):
             spans = list(_spans(tensor))
             for span in spans:
-                span.account.forget(span, "received" if event.is_exchange else "effect")
+                span.account.forget(span, _ORIGINS.get(why, "effect"))
             if spans and self._keeps(event) and not event.is_exchange and not is_large:
                 for span in spans:
                     span.account.provide(span)

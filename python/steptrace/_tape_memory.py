@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _memory, _native
+from . import _device, _memory, _native
 from ._entry import Entry
 from ._native import Kind, Role
 
@@ -37,7 +37,7 @@ def _bytes_of(storage: Any, start: int, stop: int) -> _memory.Memory:
 
 def _digest(storage: Any, start: int, stop: int) -> int:
     memory = _bytes_of(storage, start, stop)
-    return int(_native.digest(memory.address, stop - start, memory.flags))
+    return int(_native.digest(memory.address, stop - start, memory.flags, _device.stream()))
 
 
 def _cut(start: int, stop: int) -> Iterator[tuple[int, int]]:
