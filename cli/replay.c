@@ -1,20 +1,9 @@
+#include "bisect/rounding_replay.h"
 #include "cli/debugging.h"
 #include "cli/pack.h"
-
-#include <inttypes.h>
+#include "replay/alone.h"
 
 static st_runner runner;
-
-static bool check_rank(const st_trace *trace, int64_t rank, st_error *error)
-{
-    if (rank < 0 || trace->ranks.count == 0)
-        return true;
-    if (!st_trace_rank(trace, rank))
-        return st_fail(error, "%s has no rank %" PRId64 ". Next: leave out --rank", trace->store.shown, rank);
-    return trace->ranks.count == 1 ||
-           st_fail(error, "this version cannot run one of %zu ranks alone. Next: leave out --rank",
-                   trace->ranks.count);
-}
 
 static int run(const st_arguments *arguments, st_error *error)
 {
@@ -27,15 +16,21 @@ static int run(const st_arguments *arguments, st_error *error)
     }
     st_trace trace;
     st_replay replay = {0};
+    st_verdict rounding = {0};
     int64_t first = arguments->from < 0 ? arguments->step : arguments->from;
     st_request request = {.options = arguments->replay, .first = first, .last = arguments->step};
-    bool ran = st_open_argument(&trace, arguments, 0, error) && check_rank(&trace, arguments->rank, error) &&
+    request.alone = request.has_rank = arguments->rank >= 0;
+    request.rank = request.has_rank ? arguments->rank : 0;
+    bool ran = st_open_argument(&trace, arguments, 0, error) &&
+               (!request.alone || st_check_rank(&trace, request.rank, error)) &&
                st_prepare_debugging(&request, &trace, arguments, error) &&
                st_replay_run(&replay, &trace, &request, error) &&
-               st_conclude_debugging(&replay, &request, error);
+               st_conclude_debugging(&replay, &request, error) &&
+               st_examine_replay(&replay, &rounding, &trace, &request, error);
     if (ran)
         arguments->reporter->replay(arguments->step, &replay, arguments->list);
-    int status = !ran ? -1 : replay.fidelity == ST_DIVERGED ? ST_EXIT_FINDING : ST_EXIT_OK;
+    int status = ran ? st_replay_status(&replay) : -1;
+    st_verdict_free(&rounding);
     st_replay_free(&replay);
     st_trace_close(&trace);
     return status;
@@ -51,14 +46,16 @@ const st_command st_replay_command = {
         "command. Exits with 1 if the replay diverges.\n\n"
         "  --step N         the step, counted from 0\n"
         "  --from M         also hash and check the steps from M on\n"
-        "  --rank R         the rank, in a job of one\n"
+        "  --rank R         run this rank alone, without its peers; see steptrace gather --help\n"
         "  --list           print the step's events\n"
+        "  --rounding       measure each operator against fp64, and name one that is wrong\n"
         "  --on-stream      hash on the job's streams, without waiting for each launch\n" ST_DEBUGGING_HELP
         "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
         "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
         "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP
             ST_PACK_HELP,
-    .options = ST_REPLAY_OPTIONS " step from rank withhold list on-stream under" ST_DEBUGGING_OPTIONS,
+    .options =
+        ST_REPLAY_OPTIONS " step from rank withhold list rounding on-stream under" ST_DEBUGGING_OPTIONS,
     .own = (const st_option[]){ST_PACK_OPTIONS(runner), {0}},
     .takes_command = true,
     .least_traces = 1,
