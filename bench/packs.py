@@ -1,4 +1,4 @@
-"""Prints a pack's size against the bytes that its step needs, and its replay's peak memory against the rank's.
+"""Prints a pack's size against what its step needs, and its replay's peak memory against the rank's.
 
 Usage: packs.py [RANKS]. With more than one, the model is sharded by FSDP2.
 """
@@ -25,14 +25,16 @@ def train(figures: Path) -> None:
     model = torch.nn.Sequential(*layers)
     weights = sum(each.nbytes for each in model.parameters())
     if ranks > 1:
+        from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
         torch.distributed.init_process_group("gloo")
-        mesh = torch.distributed.init_device_mesh("cpu", (ranks,))
+        mesh = init_device_mesh("cpu", (ranks,))
         for each in (*layers, model):
             fully_shard(each, mesh=mesh)
     optimizer = torch.optim.AdamW(model.parameters())
-    for batch in torch.utils.data.DataLoader(torch.randn(STEPS * BATCH, WIDTH), BATCH):
+    rows = torch.utils.data.TensorDataset(torch.randn(STEPS * BATCH, WIDTH))
+    for (batch,) in torch.utils.data.DataLoader(rows, BATCH):
         optimizer.zero_grad()
         model(batch).square().mean().backward()
         optimizer.step()
@@ -55,7 +57,9 @@ def peak_of(*command: object) -> int:
 def main(ranks: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         figures, trace, pack = (Path(name) / each for each in ("figures", "run", "pack.h5"))
-        python = [BIN / "torchrun", "--standalone", "--nproc-per-node", ranks] if ranks > 1 else [sys.executable]
+        python = (
+            [BIN / "torchrun", "--standalone", "--nproc-per-node", ranks] if ranks > 1 else [sys.executable]
+        )
         job = [*python, __file__, "train", figures]
         peak_of(*job)
         alone = json.loads(figures.read_text())

@@ -5,6 +5,7 @@
 #include "bisect/saved.h"
 #include "bisect/search.h"
 #include "pack/pack.h"
+#include "replay/alone.h"
 #include "replay/ending.h"
 #include "store/cursor.h"
 
@@ -34,20 +35,6 @@ static bool check_place(const char *path, st_error *error)
            st_fail(error, "cannot write %s: %s. Next: choose another path after -o", path, strerror(errno));
 }
 
-static bool check_rank(const st_trace *trace, int64_t rank, st_error *error)
-{
-    if (rank < 0 || st_trace_rank(trace, rank))
-        return true;
-    st_numbers ranks = {0};
-    for (size_t i = 0; i < trace->ranks.count; i++)
-        ST_ADD(ranks, trace->ranks.items[i].number);
-    st_error_set(error, "%s has no rank %" PRId64 "%s%s. Next: steptrace show %s", trace->store.shown, rank,
-                 ranks.count ? ", only " : "",
-                 ranks.count ? st_show_ranks(ranks.items, ranks.count).text : "", trace->store.shown);
-    free(ranks.items);
-    return false;
-}
-
 static bool find_verdict(packer *self, st_error *error)
 {
     st_saved *saved = &self->saved;
@@ -61,9 +48,13 @@ static bool find_verdict(packer *self, st_error *error)
         st_say("%s has no verdict yet, so it is bisected first", self->trace->store.shown);
         st_verdict_free(&saved->verdict);
         saved->verdict = (st_verdict){0};
-        done = saved->exists = st_bisect_one(&saved->verdict, self->trace, &self->order->options, error);
-        if (done)
+        saved->exists = st_bisect_one(&saved->verdict, self->trace, &self->order->options, error);
+        if (saved->exists)
             st_verdict_save(&saved->verdict, self->trace, NULL);
+        else if (self->order->step >= 0) /* one rank may be able to run here where all cannot */
+            st_say("the pack will have no verdict: %s", error->text);
+        else
+            done = false;
     }
     st_outcome_free(&outcome);
     return done;
@@ -99,7 +90,10 @@ static bool choose_step(packer *self, st_error *error)
     self->request.deadlocks = finding && strcmp(finding->kind, "collective_mismatch") == 0;
     if (finding && strcmp(finding->kind, "uninitialised_read") == 0)
         self->request.fill = ST_FILL_ONES;
-    return check_rank(self->trace, rank, error);
+    st_error ungathered = {0};
+    self->request.alone = self->trace->world_size > 1 && !self->order->options.launcher &&
+                          !self->request.deadlocks && st_can_run_alone(self->trace, step, rank, &ungathered);
+    return st_check_rank(self->trace, rank, error);
 }
 
 static const st_entry *find_failing(const packer *self)
@@ -266,9 +260,9 @@ static bool write_pack(packer *self, st_error *error)
 bool st_pack_make(st_trace *trace, const st_pack_order *order, st_error *error)
 {
     packer self = {trace, order, .saved = {0}};
-    bool made = check_place(order->path, error) && check_rank(trace, order->rank, error) &&
-                find_verdict(&self, error) && choose_step(&self, error) && tape(&self, error) &&
-                write_pack(&self, error);
+    bool made = check_place(order->path, error) &&
+                (order->rank < 0 || st_check_rank(trace, order->rank, error)) && find_verdict(&self, error) &&
+                choose_step(&self, error) && tape(&self, error) && write_pack(&self, error);
     st_replay_free(&self.replay);
     st_saved_free(&self.saved);
     return made;

@@ -164,7 +164,9 @@ def test_bad_requests_are_refused_before_anything_runs(healthy, whole_step, tmp_
     _, pack = whole_step
     before, new = pack.read_bytes(), tmp_path / "new.h5"
     assert "exists, and is left as it is" in refusal("pack", healthy, "--step", 1, "-o", pack)
-    assert "has no rank 7, only rank 0" in refusal("pack", healthy, "--step", 1, "--rank", 7, "-o", new)
+    assert "has no rank 7: its only rank is 0" in refusal(
+        "pack", healthy, "--step", 1, "--rank", 7, "-o", new
+    )
     assert "add --step N" in refusal("pack", healthy, "-o", new)
     assert "step 900" in refusal("pack", healthy, "--step", 900, "-o", new)
     assert "cannot write" in refusal("pack", healthy, "--step", 1, "-o", new / "inside")

@@ -183,10 +183,22 @@ class Events(TorchDispatchMode):
         size = bound[0][1].untyped_storage().nbytes() if operator.resizes else 0
         pending = _Pending(entry, site, _operands.generator_of(bound) if operator.is_random else None, size)
         if self._observers and entry.handle:
-            parts = (None, (), {}) if call is None else (call.func, call.args, call.keywords)
-            place = _native.ordinal(entry.handle), _native.step()
+            func, args, kwargs = (None, (), {}) if call is None else (call.func, call.args, call.keywords)
+            ordinal, step = _native.ordinal(entry.handle), _native.step()
             is_exchange = "c10d" in operator.name.partition(".")[0]
-            pending.seen = Seen(*place, operator, bound, *parts, entry, site, pending.generator, is_exchange)
+            pending.seen = Seen(
+                ordinal,
+                step,
+                operator,
+                bound,
+                func,
+                args,
+                kwargs,
+                entry,
+                site,
+                pending.generator,
+                is_exchange,
+            )
             for each in self._observers:
                 each.before(pending.seen)
         entry.start()

@@ -161,7 +161,8 @@ class Taper(Observer):
         return number
 
     def _provide(self, event: Seen) -> None:
-        read, overwritten = [], []
+        read: list[Span] = []
+        overwritten: list[Span] = []
         for argument, value in event.bound:
             for tensor in flatten(value):
                 if argument.is_written and not argument.is_read and event.operator.name != "aten.lift_fresh":

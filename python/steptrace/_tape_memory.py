@@ -17,7 +17,7 @@ HOST_ALIGNMENT = 64
 _ids = itertools.count(1)
 
 
-def emit(name: str, content: _memory.Memory | None = None, **detail: Any) -> None:
+def emit(name: str, content: _memory.Memory | None = None, /, **detail: Any) -> None:
     entry = Entry(Kind.TAPE, name, detail=json.dumps(detail, separators=(",", ":")))
     if content is not None:
         entry.add_operand(b"", Role.NOTE, content._replace(storage=0), -1, _native.STORE)

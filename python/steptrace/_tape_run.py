@@ -82,7 +82,7 @@ class Runner:
             os.environ.get("STEPTRACE_DEVICE") == "cpu" or not torch.cuda.is_available()
         )
         if has_gpu and not self.to_cpu:
-            torch.cuda.init()  # type: ignore[no-untyped-call]
+            torch.cuda.init()
         self._storages = Storages(self.to_cpu)
         self._operands = _operands.Operands()
         self._generators: dict[int, Any] = {}

@@ -51,7 +51,7 @@ class Storages:
         if stop > size:
             raise ValueError(f"a tensor lies outside storage {storage}")
         if storage not in self._live:
-            space = torch.UntypedStorage(size + shift, device=self.device(declared["device"]))  # type: ignore[no-untyped-call]
+            space = torch.UntypedStorage(size + shift, device=self.device(declared["device"]))
             self._live[storage] = space[shift:] if shift else space
         if self._live[storage].nbytes() < stop:
             self._live[storage].resize_(size)
