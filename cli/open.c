@@ -1,5 +1,5 @@
 #include "cli/cli.h"
-#include "replay/gather.h"
+#include "replay/fetch.h"
 
 bool st_open_argument(st_trace *trace, const st_arguments *arguments, size_t index, st_error *error)
 {
@@ -11,7 +11,7 @@ bool st_open_argument(st_trace *trace, const st_arguments *arguments, size_t ind
     /* Nothing can have joined a run of one machine. */
     if (!arguments->replay.launcher || trace->missing.count == 0 || !trace->ranks.items[0].node)
         return true;
-    if (!st_gather(trace, &arguments->replay, error))
+    if (!st_fetch_nodes(trace, &arguments->replay, error))
         return false;
     st_trace_close(trace);
     return st_trace_open_attempt(trace, path, attempt, error);

@@ -2,7 +2,7 @@
 
 #include "replay/channel.h"
 #include "replay/crew.h"
-#include "replay/gather.h"
+#include "replay/fetch.h"
 #include "replay/scratch.h"
 #include "replay/ticket.h"
 
@@ -210,7 +210,7 @@ static void await_dismissal(const deputy *self)
 static void serve(deputy *self)
 {
     st_error error = {0};
-    if (st_peek(&self->channel) == ST_SEARCH ? st_gather_serve(&self->channel, &error)
+    if (st_peek(&self->channel) == ST_SEARCH ? st_fetch_serve(&self->channel, &error)
                                              : run_trial(self, &error))
         await_dismissal(self);
     else if (!self->supervision.interruption)

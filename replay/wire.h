@@ -40,7 +40,7 @@ typedef enum {
     ST_STOP,       /* to a node */
     ST_STATUS,     /* from a node: a wait status */
 
-    /* Gathering a trace. */
+    /* Fetching nodes' directories. */
     ST_SEARCH, /* to a node: st_search */
     ST_NAME,   /* from a node: an st_path with a node's directory, or a file in it; empty after the last */
     ST_ANSWER, /* to a node: a byte, 1 if that directory is wanted */

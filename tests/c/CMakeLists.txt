@@ -20,6 +20,7 @@ set_source_files_properties(${kernel} PROPERTIES LANGUAGE CXX
   COMPILE_OPTIONS "-include;${CMAKE_CURRENT_SOURCE_DIR}/lanes.h;-Wno-unknown-pragmas;-fno-strict-aliasing")
 
 steptrace_test(align bisect)
+steptrace_test(alone replay)
 steptrace_test(cadence)
 target_sources(test_cadence PRIVATE ${PROJECT_SOURCE_DIR}/capture/library/cadence.c)
 steptrace_test(digest Threads::Threads)

@@ -1,4 +1,4 @@
-#include "replay/gather.h"
+#include "replay/fetch.h"
 
 #include "base/text.h"
 #include "replay/fleet.h"
@@ -59,7 +59,7 @@ static bool is_worth_offering(st_store *store, const char *name)
     return is_worth;
 }
 
-bool st_gather_serve(const st_channel *channel, st_error *error)
+bool st_fetch_serve(const st_channel *channel, st_error *error)
 {
     st_search search;
     if (!st_receive(channel, ST_SEARCH, &search, sizeof search, error))
@@ -120,7 +120,7 @@ static bool receive_directory(const st_channel *channel, const st_store *store, 
     return received;
 }
 
-static bool gather_from(const st_channel *channel, const st_store *store, st_error *error)
+static bool fetch_from(const st_channel *channel, const st_store *store, st_error *error)
 {
     st_search search = {0};
     st_path_set(search.paths[0], "%s", store->shown);
@@ -148,20 +148,20 @@ static size_t likely_nodes(const st_trace *trace)
     return ((size_t)trace->world_size * here + trace->ranks.count - 1) / trace->ranks.count;
 }
 
-bool st_gather(const st_trace *trace, const st_replay_options *options, st_error *error)
+bool st_fetch_nodes(const st_trace *trace, const st_replay_options *options, st_error *error)
 {
     st_supervision supervision;
     st_path scratch = "";
     st_fleet fleet = {0};
     st_say("%s is missing ranks; looking for them on the nodes", trace->store.shown);
     st_supervision_begin(&supervision);
-    bool gathered = st_scratch_make(scratch, error) &&
-                    st_fleet_open(&fleet, options, likely_nodes(trace), scratch, &supervision, error);
-    for (size_t i = 0; gathered && i < fleet.nodes.count; i++)
-        gathered = gather_from(&fleet.nodes.items[i].channel, &trace->store, error);
+    bool fetched = st_scratch_make(scratch, error) &&
+                   st_fleet_open(&fleet, options, likely_nodes(trace), scratch, &supervision, error);
+    for (size_t i = 0; fetched && i < fleet.nodes.count; i++)
+        fetched = fetch_from(&fleet.nodes.items[i].channel, &trace->store, error);
     st_fleet_close(&fleet);
     if (scratch[0])
         st_scratch_remove(scratch);
     st_supervision_end(&supervision);
-    return gathered;
+    return fetched;
 }
