@@ -20,6 +20,8 @@ from ._places import Places
 from ._points import Points
 from ._sites import Site
 
+# They pass a collective's result on, which may not have arrived, without looking at it.
+_HANDLE_RESULTS = {"_c10d_functional.wait_tensor", "_c10d_functional._wrap_tensor_autograd"}
 _SENT = Argument("sent", b"sent", True, False)
 _RECEIVED = Argument("received", b"received", False, True)
 
@@ -73,7 +75,7 @@ class Events(TorchDispatchMode):
         if any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # the subclass runs first, and its local operators come back here
         operator = None if self.muted else _operators.describe(func)
-        if operator is None or operator.name == "_c10d_functional.wait_tensor":
+        if operator is None or operator.name in _HANDLE_RESULTS:
             return func(*args, **kwargs)
         if operator.is_view:
             return self._run_view(operator, func, args, kwargs)
@@ -183,10 +185,22 @@ class Events(TorchDispatchMode):
         size = bound[0][1].untyped_storage().nbytes() if operator.resizes else 0
         pending = _Pending(entry, site, _operands.generator_of(bound) if operator.is_random else None, size)
         if self._observers and entry.handle:
-            parts = (None, (), {}) if call is None else (call.func, call.args, call.keywords)
-            place = _native.ordinal(entry.handle), _native.step()
+            func, args, kwargs = (None, (), {}) if call is None else (call.func, call.args, call.keywords)
+            ordinal, step = _native.ordinal(entry.handle), _native.step()
             is_exchange = "c10d" in operator.name.partition(".")[0]
-            pending.seen = Seen(*place, operator, bound, *parts, entry, site, pending.generator, is_exchange)
+            pending.seen = Seen(
+                ordinal,
+                step,
+                operator,
+                bound,
+                func,
+                args,
+                kwargs,
+                entry,
+                site,
+                pending.generator,
+                is_exchange,
+            )
             for each in self._observers:
                 each.before(pending.seen)
         entry.start()
