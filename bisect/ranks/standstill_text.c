@@ -167,7 +167,7 @@ static char *summarise_mismatch(const st_standstill *standstill, const st_outcom
     st_short own = show_side(standstill, outcome, caller);
     st_short others = show_side(standstill, outcome, other);
     st_short channel = describe_channel(&standstill->traffic, caller->call);
-    if (found->kind == ST_EXITED)
+    if (found->kind == ST_EXITED || !other->call)
         return st_format("%s exited, while %s called %s (%s)", others.text, own.text,
                          st_describe_call(calls, caller->call).text, channel.text);
     if (found->kind == ST_SHIFTED)
