@@ -144,6 +144,8 @@ static void append(st_log *points, const st_log *from, st_entry entry)
     entry.ordinal = (int32_t)entry.step;
     entry.step = points->entries.items[points->entries.count - 1].step;
     st_log_copy_entry(points, from, &entry);
+    if (entry.error) /* the job can read only values */
+        st_log_add_text(points, STEPTRACE_NOTE, "error", st_log_text(from, entry.error));
 }
 
 static bool is_shard(const st_log *log, const st_value *value)

@@ -11,12 +11,13 @@
 
 #define TOP "gathered"
 #define DIRECTORY TOP "/attempt-%" PRId64 "-step-%" PRId64
+#define SEVERAL (ST_NONE - 1)
 
 typedef struct {
     st_trace *trace;
     st_path directory;
     st_log known;   /* only blobs: those in the directory, as another of its files would refer to them */
-    st_map readers; /* for each digest, how many ranks need it */
+    st_map readers; /* for each digest, the rank that needs it, or SEVERAL */
     uint64_t size;
 } writer;
 
@@ -100,18 +101,16 @@ static bool is_payload(const st_value *value)
     return value->role == STEPTRACE_WRITE && value->flags & STEPTRACE_STORE;
 }
 
-static void count_readers(writer *self, const st_log *log)
+static void note_readers(writer *self, const st_receipt *receipt)
 {
-    st_map seen = {0};
+    const st_log *log = &receipt->log;
     for (const st_value *value = log->values.items; value < log->values.items + log->values.count; value++) {
-        uint64_t key = value->summary.digest.low;
-        if (!is_payload(value) || st_map_get(&seen, key) != ST_NONE)
-            continue;
-        size_t before = st_map_get(&self->readers, key);
-        st_need(st_map_set(&seen, key, 0) &&
-                st_map_set(&self->readers, key, before == ST_NONE ? 1 : before + 1));
+        size_t before = st_map_get(&self->readers, value->summary.digest.low);
+        size_t reader =
+            before == ST_NONE || before == (size_t)receipt->rank ? (size_t)receipt->rank : SEVERAL;
+        if (is_payload(value))
+            st_need(st_map_set(&self->readers, value->summary.digest.low, reader));
     }
-    st_map_free(&seen);
 }
 
 static bool write_file(writer *self, const char *name, const st_log *log, const char *bytes, st_error *error)
@@ -121,14 +120,14 @@ static bool write_file(writer *self, const char *name, const st_log *log, const 
     return st_file_write(&self->trace->store, name, log, bytes, true, error);
 }
 
-/* With `all`, the rank has no file of its own to hold any. */
-static bool write_shared(writer *self, const st_receipt *receipt, bool all, st_error *error)
+/* What the rank kept for others. */
+static bool write_shared(writer *self, const st_receipt *receipt, st_error *error)
 {
     st_log log = {0};
     for (size_t i = 0; i < receipt->kept.blobs.count; i++) {
         st_blob blob = receipt->kept.blobs.items[i];
-        size_t readers = st_map_get(&self->readers, blob.digest.low);
-        if (readers != ST_NONE && (all || readers > 1) && !st_log_blob(&self->known, blob.digest))
+        size_t reader = st_map_get(&self->readers, blob.digest.low);
+        if (reader != ST_NONE && reader != (size_t)receipt->rank && !st_log_blob(&self->known, blob.digest))
             st_log_add_blob(&log, blob);
     }
     st_path name;
@@ -148,7 +147,7 @@ static bool write_own(writer *self, int64_t step, st_receipt *receipt, st_error 
     for (const st_value *value = log->values.items; value < log->values.items + log->values.count; value++) {
         const st_blob *known = st_log_blob(&self->known, value->summary.digest);
         const st_blob *found = known ? known : st_log_blob(&receipt->kept, value->summary.digest);
-        if (!(value->flags & STEPTRACE_STORE))
+        if (!is_payload(value))
             continue;
         if (!found)
             return st_fail(error,
@@ -176,9 +175,9 @@ bool st_gathered_write(st_trace *trace, int64_t step, st_receipt *receipts, size
     for (size_t i = 0; written && i < names.count; i++)
         written = learn(&self, names.items[i], error);
     for (size_t i = 0; i < count; i++)
-        count_readers(&self, &receipts[i].log);
+        note_readers(&self, &receipts[i]);
     for (size_t i = 0; written && i < count; i++)
-        written = write_shared(&self, &receipts[i], receipts[i].log.entries.count == 0, error);
+        written = write_shared(&self, &receipts[i], error);
     for (size_t i = 0; written && i < count; i++)
         written = receipts[i].log.entries.count == 0 || write_own(&self, step, &receipts[i], error);
     *size += self.size;

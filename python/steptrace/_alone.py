@@ -48,7 +48,7 @@ def _never_finish(exchange: Exchange, _: Exception | None) -> None:
 def _fail(exchange: Exchange, message: str, _: Exception | None) -> None:
     reason = f"its {exchange.call.form.name} failed in the gathered replay, and so it does here"
     Entry(Kind.ALONE, IS_CUT_OFF, exchange.site, detail=reason).commit()
-    raise RuntimeError(message)
+    raise RuntimeError(message.removeprefix("RuntimeError: "))
 
 
 class Alone(Exchanges):

@@ -53,8 +53,8 @@ class Exchange(NamedTuple):
         site = self.site._replace(module=key)
         return Entry(Kind.EXCHANGE, self.call.form.name, site, self.phase, self.micro_batch, detail)
 
-    def commit(self, entry: Entry, flags: int = 0) -> None:
-        entry.commit(flags | _native.WARM_UP * (not self.is_followed))
+    def commit(self, entry: Entry, flags: int = 0, error: Exception | None = None) -> None:
+        entry.commit(flags | _native.WARM_UP * (not self.is_followed), error)
 
 
 def add_tensors(entry: Entry, role: Role, tensors: Sequence[torch.Tensor], flags: int = 0) -> None:

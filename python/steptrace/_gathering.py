@@ -9,7 +9,6 @@ import torch
 import torch.distributed as dist
 
 from . import _memory, _native
-from ._entry import Value
 from ._exchanges import Exchange, Exchanges, add_tensors
 from ._forms import Call, spell, work_of
 from ._guard import guarded
@@ -47,8 +46,11 @@ class Gathering(Exchanges):
         return jumps and is_bulk and not exchange.is_followed and self._rank.is_training()
 
     def _is_keeper(self, call: Call) -> bool:
+        """One member keeps what all receive. In a step that may not end, that one may not get to it."""
         if self._instructions.keeper >= 0:
             return self._instructions.keeper == self._instructions.rank
+        if "STEPTRACE_PULSE" in os.environ and _native.step() == int(os.environ["STEPTRACE_LAST_STEP"]):
+            return True
         first = int(call.form.name == "broadcast" and call.peer == 0)
         return call.form.name not in _ALIKE_ON_ALL or call.group.rank() == first
 
@@ -60,13 +62,11 @@ class Gathering(Exchanges):
         members = spell(dist.get_process_group_ranks(call.group)) if is_rebuilt else ""
         entry = exchange.entry(exchange.result_key, members)
         received = call.received()
-        if error is not None:
-            entry.add([Value("error", Role.NOTE, str(error))])
-        elif not self._is_passed_over(exchange, received):
+        if error is None and not self._is_passed_over(exchange, received):
             add_tensors(entry, Role.WRITE, received, 0 if is_rebuilt else _native.STORE)
             if not is_rebuilt and self._is_keeper(call):
                 _keep(received)
-        exchange.commit(entry, _native.ARRIVAL)
+        exchange.commit(entry, _native.ARRIVAL | _native.FAILED * (error is not None), error)
 
 
 def _keep(tensors: list[torch.Tensor]) -> None:
