@@ -5,6 +5,7 @@
 #include "bisect/saved.h"
 #include "bisect/search.h"
 #include "pack/pack.h"
+#include "replay/alone.h"
 #include "replay/ending.h"
 #include "store/cursor.h"
 
@@ -34,20 +35,6 @@ static bool check_place(const char *path, st_error *error)
            st_fail(error, "cannot write %s: %s. Next: choose another path after -o", path, strerror(errno));
 }
 
-static bool check_rank(const st_trace *trace, int64_t rank, st_error *error)
-{
-    if (rank < 0 || st_trace_rank(trace, rank))
-        return true;
-    st_numbers ranks = {0};
-    for (size_t i = 0; i < trace->ranks.count; i++)
-        ST_ADD(ranks, trace->ranks.items[i].number);
-    st_error_set(error, "%s has no rank %" PRId64 "%s%s. Next: steptrace show %s", trace->store.shown, rank,
-                 ranks.count ? ", only " : "",
-                 ranks.count ? st_show_ranks(ranks.items, ranks.count).text : "", trace->store.shown);
-    free(ranks.items);
-    return false;
-}
-
 static bool find_verdict(packer *self, st_error *error)
 {
     st_saved *saved = &self->saved;
@@ -61,9 +48,13 @@ static bool find_verdict(packer *self, st_error *error)
         st_say("%s has no verdict yet, so it is bisected first", self->trace->store.shown);
         st_verdict_free(&saved->verdict);
         saved->verdict = (st_verdict){0};
-        done = saved->exists = st_bisect_one(&saved->verdict, self->trace, &self->order->options, error);
-        if (done)
+        saved->exists = st_bisect_one(&saved->verdict, self->trace, &self->order->options, error);
+        if (saved->exists)
             st_verdict_save(&saved->verdict, self->trace, NULL);
+        else if (self->order->step >= 0) /* one rank may be able to run here where all cannot */
+            st_say("the pack will have no verdict: %s", error->text);
+        else
+            done = false;
     }
     st_outcome_free(&outcome);
     return done;
@@ -99,7 +90,10 @@ static bool choose_step(packer *self, st_error *error)
     self->request.deadlocks = finding && strcmp(finding->kind, "collective_mismatch") == 0;
     if (finding && strcmp(finding->kind, "uninitialised_read") == 0)
         self->request.fill = ST_FILL_ONES;
-    return check_rank(self->trace, rank, error);
+    st_error ungathered = {0};
+    self->request.alone = self->trace->world_size > 1 && !self->order->options.launcher &&
+                          !self->request.deadlocks && st_can_run_alone(self->trace, step, rank, &ungathered);
+    return st_check_rank(self->trace, rank, error);
 }
 
 static const st_entry *find_failing(const packer *self)
@@ -122,26 +116,30 @@ static const st_entry *find_failing(const packer *self)
     return last && last->step == step ? st_outermost_event(log, last) : NULL;
 }
 
-/* What such an event wrote is on the tape only as far as other operators read it. */
-static bool lacks_effects(const st_log *log, const st_entry *event)
+/* An event of the start-up is left off the tape, and so is what a kernel wrote and no operator read. */
+static bool is_left_out(const st_log *log, const st_entry *event)
 {
+    bool has_effects =
+        event->kind == STEPTRACE_KERNEL && !(event->flags & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED));
     ST_EACH_ENTRY (entry, log)
         if (st_tape_event(log, entry) == event->ordinal && strcmp(st_log_text(log, entry->name), "data") == 0)
-            return event->kind == STEPTRACE_KERNEL &&
-                   !(event->flags & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED));
+            return has_effects || strstr(st_log_text(log, entry->detail), "\"why\":\"start-up\"");
     return false;
 }
 
 static bool tape(packer *self, st_error *error)
 {
-    const char *keep = self->order->keep ? self->order->keep : "";
-    if (!st_tape_record(&self->replay, self->trace, &self->request, keep, error))
+    static const char *const lean[] = {"STEPTRACE_TAPE_LEAN", "1", NULL};
+    const char *keep = self->order->keep;
+    st_request request = self->request;
+    request.variables = keep ? NULL : lean;
+    if (!st_tape_record(&self->replay, self->trace, &request, keep, error))
         return false;
     const st_entry *failing = find_failing(self);
-    if (!failing || strcmp(keep, "all") == 0 || !lacks_effects(&self->replay.log, failing))
+    if (!failing || (keep && strcmp(keep, "all") == 0) || !is_left_out(&self->replay.log, failing))
         return true;
-    st_say("the failing event is no operator, so another replay keeps all that it reads and writes");
-    char *more = st_format("%s,%d", keep, failing->ordinal);
+    st_say("replaying once more, to keep all that the failing event reads and writes");
+    char *more = st_format("%s,%d", keep ? keep : "", failing->ordinal);
     st_replay_free(&self->replay);
     bool ran = st_tape_record(&self->replay, self->trace, &self->request, more, error);
     free(more);
@@ -208,15 +206,37 @@ static bool add_settings(st_log *log, packer *self, st_error *error)
     return read;
 }
 
+static bool is_copied_whole(const st_entry *entry, int64_t step)
+{
+    return entry->kind == STEPTRACE_SETTINGS ||
+           (entry->step == step && (entry->kind == ST_TAPE_ENTRY || entry->kind == STEPTRACE_FAILURE ||
+                                    st_entry_is_event(entry) || st_entry_is_traffic(entry)));
+}
+
+/* They may be as large as the rank's state, so they are moved. Only the blobs that are listed get written. */
+static void take_bytes(st_log *empty, st_replay *replay, int64_t step)
+{
+    st_log *from = &replay->log;
+    ST_EACH_ENTRY (entry, from)
+        ST_EACH_VALUE (value, from, entry) {
+            const st_blob *blob = st_log_blob(from, value->summary.digest);
+            if (blob && value->flags & STEPTRACE_STORE && is_copied_whole(entry, step))
+                st_log_add_blob(empty, *blob);
+        }
+    st_need(!empty->exhausted);
+    empty->bytes = from->bytes;
+    from->bytes = (st_log){0}.bytes;
+    for (size_t i = 0; i < replay->ranks.count; i++)
+        if (replay->ranks.items[i].number == replay->rank)
+            replay->ranks.items[i].log = *from;
+}
+
 static void add_step(st_log *log, const st_log *from, int64_t step)
 {
     ST_EACH_ENTRY (entry, from) {
-        if (entry->step != step)
-            continue;
-        if (st_entry_is_point(entry))
+        if (entry->step == step && st_entry_is_point(entry))
             add_point(log, from, entry);
-        else if (entry->kind == ST_TAPE_ENTRY || entry->kind == STEPTRACE_FAILURE ||
-                 st_entry_is_event(entry) || st_entry_is_traffic(entry))
+        else if (is_copied_whole(entry, step) && entry->kind != STEPTRACE_SETTINGS)
             st_log_copy_entry(log, from, entry);
     }
 }
@@ -224,6 +244,7 @@ static void add_step(st_log *log, const st_log *from, int64_t step)
 static bool write_pack(packer *self, st_error *error)
 {
     st_log log = {0};
+    take_bytes(&log, &self->replay, self->request.last);
     add_label(&log, self);
     if (self->saved.exists)
         st_verdict_to_log(&log, &self->saved.verdict);
@@ -239,9 +260,9 @@ static bool write_pack(packer *self, st_error *error)
 bool st_pack_make(st_trace *trace, const st_pack_order *order, st_error *error)
 {
     packer self = {trace, order, .saved = {0}};
-    bool made = check_place(order->path, error) && check_rank(trace, order->rank, error) &&
-                find_verdict(&self, error) && choose_step(&self, error) && tape(&self, error) &&
-                write_pack(&self, error);
+    bool made = check_place(order->path, error) &&
+                (order->rank < 0 || st_check_rank(trace, order->rank, error)) && find_verdict(&self, error) &&
+                choose_step(&self, error) && tape(&self, error) && write_pack(&self, error);
     st_replay_free(&self.replay);
     st_saved_free(&self.saved);
     return made;
