@@ -22,7 +22,7 @@ function callCell(column, offset) {
   const tone = offset === 0 && column.disagrees ? ".cause" : call?.waits ? ".doubt" : "";
   if (!call) {
     const isEnd = column.anchor + offset === column.calls.length && !column.wait;
-    return isEnd ? h("td.cause", h("b", `No further call: ${stateOf(column)}`), h("span.soft", placeOf(column.place))) : h("td");
+    return isEnd ? h("td.cause", h("b", "No further call"), h("span.soft", placeOf(column.place))) : h("td");
   }
   const marks = joined(tone === ".cause" && "does not match", call.waits && "waits here");
   return h(

@@ -36,7 +36,7 @@ const FIDELITIES = {
 const kindOf = ({ kind }) => KINDS[kind] ?? capital(kind.replaceAll("_", " "));
 
 function listing(source, excerpt) {
-  if (!source) return null;
+  if (!source?.line) return null;
   const { first, lines } = excerpt?.lines.length ? excerpt : { first: source.line, lines: [source.code ?? ""] };
   const rows = lines.map((text, at) => h(first + at === source.line ? "mark" : "span", { "data-line": first + at }, text));
   const isBlank = (row) => row.tagName !== "MARK" && row.textContent.trim() === "";
