@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import pytest
+from published import validate
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
@@ -59,10 +60,10 @@ def record(trace, command, *flags, status=0, **options):
 
 
 def report(*arguments, status, **options):
-    """The JSON that a subcommand prints."""
+    """The JSON that a subcommand prints, which must fit the published schema."""
     result = steptrace(arguments[0], "--json", *arguments[1:], **options)
     assert result.returncode == status, result.stdout + result.stderr
-    return json.loads(result.stdout)
+    return validate(arguments[0], json.loads(result.stdout))
 
 
 def assert_jumps_exactly(trace, step, most_steps=5, **options):
