@@ -22,7 +22,9 @@ static bool open_pack(st_pack *pack, const char *path, st_error *error)
         return true;
     if (error->damage)
         st_error_set(
-            error, "%s. Next: copy it again from its source, or make another with steptrace pack DIR -o FILE",
+            error,
+            "%s. Next: copy it again from its source, or make another with steptrace pack DIR -o FILE. If "
+            "you meant a trace: a trace is a directory",
             error->text);
     error->damage = false;
     return false;

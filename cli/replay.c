@@ -9,6 +9,11 @@ static int run(const st_arguments *arguments, st_error *error)
 {
     if (st_is_pack(arguments->traces[0]))
         return st_replay_pack(arguments, &runner, error);
+    if (runner.device || runner.imports) {
+        st_error_set(error,
+                     "--device and --import are for a pack. Next: steptrace pack DIR -o FILE makes one");
+        return -1;
+    }
     if (arguments->step < 0 || arguments->from > arguments->step) {
         st_error_set(error,
                      "replay needs --step N, no earlier than any --from. Next: steptrace replay --help");

@@ -19,7 +19,7 @@ def _attend(named: Named, query: torch.Tensor, key: torch.Tensor, value: torch.T
         scores = scores + named["attn_bias"]
     if named.get("is_causal"):
         scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -torch.inf)
-    return scores.softmax(-1) @ value
+    return torch.matmul(scores.softmax(-1), value)
 
 
 def _attention(named: Named) -> tuple[torch.Tensor, ...]:

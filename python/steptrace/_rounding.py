@@ -93,7 +93,8 @@ class Gauge(Observer):
         elif inputs is not None and event.func is not None:
             outputs = {(label, item): _copy(tensor) for label, item, tensor in written}
             permitted = _precision.permitted_roundoff(event.operator.name, written[0][2].device)
-            note |= _referee.measure(_reference.Call(event.func.__name__, *inputs, outputs, permitted))
+            args, kwargs = inputs
+            note |= _referee.measure(_reference.Call(event.func.__name__, args, kwargs, outputs, permitted))
         event.entry.add([Value("rounding", Role.NOTE, json.dumps(note))])
 
     def failed(self, event: Seen, error: BaseException) -> None:
