@@ -52,13 +52,26 @@ static st_map index_data(const st_log *log, int64_t first, int64_t last)
     return steps;
 }
 
-/* A tensor that several steps have, such as a mask of ones, says nothing about which samples these are. */
+static bool has_fetched(const st_log *log, int64_t step)
+{
+    ST_EACH_ENTRY (entry, log)
+        ST_EACH_VALUE (value, log, entry)
+            if (entry->kind == STEPTRACE_FETCH && entry->step >= step - 1 && entry->step <= step &&
+                is_data(log, value))
+                return true;
+    return false;
+}
+
+/* Some tensors say nothing about which samples these are: one that several steps have, such as a mask of
+ * ones; a single number, such as a count of steps; and, beside a loader's batch, what the job may have drawn
+ * from the restored generators. */
 static st_data_match match_rank(const st_log *records, const st_log *log, int64_t step)
 {
     st_map recorded = index_data(records, 0, INT64_MAX);
     st_map seen = index_data(log, step - 1, INT64_MAX);
     bool has_all = true;
     bool has_some = false;
+    bool has_loader = has_fetched(records, step);
     ST_EACH_ENTRY (entry, records) {
         ST_EACH_VALUE (value, records, entry) {
             if (entry->step < step - 1 || entry->step > step || entry->kind == STEPTRACE_SNAPSHOT ||
@@ -66,7 +79,10 @@ static st_data_match match_rank(const st_log *records, const st_log *log, int64_
                 continue;
             bool is_seen = st_map_get(&seen, value->summary.digest.low) != ST_NONE;
             has_all &= is_seen || entry->step < step;
-            has_some |= is_seen && st_map_get(&recorded, value->summary.digest.low) != SHARED;
+            st_tensor tensor = st_value_tensor(records, value);
+            has_some |= is_seen && st_tensor_count(&tensor) > 1 &&
+                        (!has_loader || entry->kind == STEPTRACE_FETCH) &&
+                        st_map_get(&recorded, value->summary.digest.low) != SHARED;
         }
     }
     st_map_free(&recorded);

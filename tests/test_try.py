@@ -67,6 +67,13 @@ def test_other_samples_are_no_fix(failed):
 
 
 @pytest.mark.exhaustive
+def test_other_samples_with_the_same_random_numbers_are_no_fix(tmp_path):
+    record(tmp_path / "run", job("accumulating.py"), status=1)
+    result = report("try", tmp_path / "run", "--", *job("accumulating.py", "--other-samples"), status=125)
+    assert "other samples" in result["reason"]
+
+
+@pytest.mark.exhaustive
 def test_leaving_early_is_no_fix(failed):
     assert "ended before" in attempt(failed, flags=["--steps", "5"], status=125)["reason"]
 
