@@ -1,11 +1,23 @@
 #include "bisect/numbering.h"
 
+#include "bisect/align.h"
+
+#include <stdlib.h>
+
 int64_t st_count_events(const st_log *log, int64_t step)
 {
     int64_t count = 0;
     ST_EACH_ENTRY (entry, log)
         count += entry->step == step && st_entry_is_work(entry);
     return count;
+}
+
+int64_t st_event_number(const st_log *log, const st_entry *event)
+{
+    int64_t before = 0;
+    ST_EACH_ENTRY (entry, log)
+        before += entry->step == event->step && st_entry_is_work(entry) && entry->ordinal < event->ordinal;
+    return before;
 }
 
 /* Events are logged as they end, which on several threads is not the order in which they began. */
@@ -22,6 +34,42 @@ const st_entry *st_numbered_event(const st_log *log, int64_t step, int64_t numbe
     }
     st_map_free(&by_ordinal);
     return number < 0 && found != ST_NONE ? &log->entries.items[found] : NULL;
+}
+
+static const st_entry *if_named_by(const st_log *log, const st_entry *event, const st_finding *finding)
+{
+    const char *name = event && event->kind == STEPTRACE_KERNEL ? finding->kernel : finding->op;
+    return event && name && strcmp(name, st_log_text(log, event->name)) == 0 ? event : NULL;
+}
+
+static const st_entry *aligned_event(const st_log *log, const st_log *own, const st_entry *event)
+{
+    size_t *twins = st_allocate(own->entries.count + log->entries.count, sizeof *twins);
+    st_align_events(own, log, twins, twins + own->entries.count);
+    size_t twin = twins[st_log_index(own, event)];
+    free(twins);
+    return twin == ST_NONE ? NULL : &log->entries.items[twin];
+}
+
+/* Replays differ in whether they run a data loader's operators, and what precedes the loop's top. */
+const st_entry *st_event_of_finding(const st_log *log, const st_finding *finding)
+{
+    if (finding->event < 0)
+        return NULL;
+    int64_t extra = st_count_events(log, finding->step) - finding->events;
+    const st_entry *from_start =
+        if_named_by(log, st_numbered_event(log, finding->step, finding->event), finding);
+    if (from_start && extra == 0)
+        return from_start;
+    const st_log *own = &finding->evidence.log;
+    const st_entry *known = st_numbered_event(own, finding->step, finding->event);
+    if (known)
+        return aligned_event(log, own, known);
+    const st_entry *from_end =
+        if_named_by(log, st_numbered_event(log, finding->step, finding->event + extra), finding);
+    if (from_start && from_start->line == finding->source.line)
+        return from_start;
+    return from_end && from_end->line == finding->source.line ? from_end : NULL;
 }
 
 const st_finding *st_saved_finding_in(const st_saved *saved, int64_t step)

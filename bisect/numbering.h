@@ -6,8 +6,14 @@
 
 int64_t st_count_events(const st_log *log, int64_t step);
 
+/* Not its ordinal, which also counts the kernels and library calls inside operators. */
+int64_t st_event_number(const st_log *log, const st_entry *event);
+
 /* NULL if the step has no such event. */
 const st_entry *st_numbered_event(const st_log *log, int64_t step, int64_t number);
+
+/* The event that a finding names, in another replay of its step, which may number it otherwise. Or NULL. */
+const st_entry *st_event_of_finding(const st_log *log, const st_finding *finding);
 
 /* The first finding of a saved verdict that lies in this step, or NULL. */
 const st_finding *st_saved_finding_in(const st_saved *saved, int64_t step);

@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "base/value.h"
 #include "bisect/blame.h"
-#include "bisect/saved.h"
+#include "bisect/numbering.h"
 #include "bisect/search.h"
 #include "pack/pack.h"
 #include "replay/alone.h"
@@ -93,6 +93,8 @@ static bool choose_step(packer *self, st_error *error)
     st_error ungathered = {0};
     self->request.alone = self->trace->world_size > 1 && !self->order->options.launcher &&
                           !self->request.deadlocks && st_can_run_alone(self->trace, step, rank, &ungathered);
+    if (!self->request.alone)
+        st_number_as_saved(&self->request, &self->saved, self->trace);
     return st_check_rank(self->trace, rank, error);
 }
 
@@ -127,6 +129,29 @@ static bool is_left_out(const st_log *log, const st_entry *event)
     return false;
 }
 
+/* The taper knows events by their ordinals, which are their numbers only if none has others inside it. */
+static bool list_ordinals(char **list, bool *differ, const packer *self, st_error *error)
+{
+    const st_log *log = &self->replay.log;
+    int64_t step = self->request.last;
+    for (const char *at = self->order->keep; at && *(at += strspn(at, ","));) {
+        char *rest;
+        int64_t number = strtoll(at, &rest, 10);
+        const st_entry *event = st_numbered_event(log, step, number);
+        if (!event)
+            return st_fail(error,
+                           "there is no event %" PRId64 " to keep: step %" PRId64 " has %" PRId64
+                           ". Next: steptrace replay --list shows them",
+                           number, step, st_count_events(log, step));
+        char *longer = st_format("%s,%d", *list, event->ordinal);
+        free(*list);
+        *list = longer;
+        *differ |= event->ordinal != number;
+        at = rest;
+    }
+    return true;
+}
+
 static bool tape(packer *self, st_error *error)
 {
     static const char *const lean[] = {"STEPTRACE_TAPE_LEAN", "1", NULL};
@@ -135,15 +160,37 @@ static bool tape(packer *self, st_error *error)
     request.variables = keep ? NULL : lean;
     if (!st_tape_record(&self->replay, self->trace, &request, keep, error))
         return false;
-    const st_entry *failing = find_failing(self);
-    if (!failing || (keep && strcmp(keep, "all") == 0) || !is_left_out(&self->replay.log, failing))
+    if (keep && strcmp(keep, "all") == 0)
         return true;
-    st_say("replaying once more, to keep all that the failing event reads and writes");
-    char *more = st_format("%s,%d", keep ? keep : "", failing->ordinal);
-    st_replay_free(&self->replay);
-    bool ran = st_tape_record(&self->replay, self->trace, &self->request, more, error);
-    free(more);
+    const st_entry *failing = find_failing(self);
+    bool is_lacking = failing && is_left_out(&self->replay.log, failing);
+    char *ordinals = st_format("%d", is_lacking ? failing->ordinal : -1);
+    bool ran = list_ordinals(&ordinals, &is_lacking, self, error);
+    if (ran && is_lacking) {
+        st_say("replaying once more, to keep all that the failing or chosen events read and write");
+        st_replay_free(&self->replay);
+        ran = st_tape_record(&self->replay, self->trace, &self->request, ordinals, error);
+    }
+    free(ordinals);
     return ran;
+}
+
+/* A pack's commands take its own numbers, so its verdict has them too. */
+static void renumber_findings(packer *self)
+{
+    const st_log *log = &self->replay.log;
+    st_verdict *verdict = &self->saved.verdict;
+    for (size_t i = 0; i < verdict->findings.count; i++) {
+        st_finding *finding = &verdict->findings.items[i];
+        if (finding->step != self->request.last || finding->rank != self->request.rank)
+            continue;
+        const st_entry *event = st_event_of_finding(log, finding);
+        int64_t events = st_count_events(log, finding->step);
+        if (event || events != finding->events) {
+            finding->event = event ? st_event_number(log, event) : -1;
+            finding->events = event ? events : -1;
+        }
+    }
 }
 
 static void add_label(st_log *log, const packer *self)
@@ -246,6 +293,7 @@ static bool write_pack(packer *self, st_error *error)
     st_log log = {0};
     take_bytes(&log, &self->replay, self->request.last);
     add_label(&log, self);
+    renumber_findings(self);
     if (self->saved.exists)
         st_verdict_to_log(&log, &self->saved.verdict);
     bool written = add_settings(&log, self, error);

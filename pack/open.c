@@ -1,6 +1,6 @@
 /* Reading a pack, and taking stock of what its tape holds. */
 #include "base/value.h"
-#include "bisect/saved.h"
+#include "bisect/numbering.h"
 #include "pack/pack.h"
 #include "store/cursor.h"
 
@@ -172,33 +172,6 @@ bool st_pack_has(const st_pack *pack, int64_t step, int64_t rank, st_error *erro
                    " --rank %" PRId64 " -o FILE",
                    pack->shown, pack->step, pack->rank, step < 0 ? pack->step : step,
                    rank < 0 ? pack->rank : rank);
-}
-
-static bool is_named_by(const st_log *log, const st_entry *event, const st_finding *finding)
-{
-    const char *name = event->kind == STEPTRACE_KERNEL ? finding->kernel : finding->op;
-    return name && strcmp(name, st_log_text(log, event->name)) == 0;
-}
-
-/* Two replays may differ in whether they ran what precedes the loop's top, so the end is counted from too. */
-const st_entry *st_event_of_finding(const st_log *log, const st_finding *finding)
-{
-    int64_t count = 0;
-    ST_EACH_ENTRY (entry, log)
-        count += entry->step == finding->step && st_entry_is_work(entry);
-    const st_entry *from_start = NULL;
-    const st_entry *from_end = NULL;
-    int64_t index = 0;
-    ST_EACH_ENTRY (entry, log) {
-        if (entry->step != finding->step || !st_entry_is_work(entry) || finding->event < 0)
-            continue;
-        if (is_named_by(log, entry, finding)) {
-            from_start = index == finding->event ? entry : from_start;
-            from_end = count - index == finding->events - finding->event ? entry : from_end;
-        }
-        index++;
-    }
-    return from_start && (!from_end || from_start->line == finding->source.line) ? from_start : from_end;
 }
 
 st_finding st_pack_failure(const st_pack *pack)

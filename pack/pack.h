@@ -60,9 +60,6 @@ typedef struct {
 /* Replays the step, and first bisects a failed run that has no verdict yet. */
 bool st_pack_make(st_trace *trace, const st_pack_order *order, st_error *error);
 
-/* The event of a log that a finding names, or NULL. */
-const st_entry *st_event_of_finding(const st_log *log, const st_finding *finding);
-
 typedef struct {
     st_replay replay;       /* of one rank, against the pack's events */
     int64_t ran;            /* events that were computed again */

@@ -1,10 +1,12 @@
 /* Running a pack, and comparing every event with the one that was packed. */
 #include "base/text.h"
 #include "base/value.h"
+#include "bisect/numbering.h"
 #include "pack/pack.h"
 #include "replay/surroundings.h"
 #include "store/cursor.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -50,8 +52,8 @@ static void note_difference(st_comparison *comparison, side at, char *what)
 {
     if (st_comparison_is_exact(comparison)) {
         char *event = st_describe_event(at.log, at.event);
-        snprintf(comparison->difference, sizeof comparison->difference, "event %d, %s, %s", at.event->ordinal,
-                 event, what);
+        snprintf(comparison->difference, sizeof comparison->difference, "event %" PRId64 ", %s, %s",
+                 st_event_number(at.log, at.event), event, what);
         comparison->step = at.event->step;
         free(event);
     }

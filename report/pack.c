@@ -1,6 +1,7 @@
 #include "report/pack.h"
 
 #include "base/value.h"
+#include "bisect/numbering.h"
 #include "report/json.h"
 #include "report/text.h"
 #include "store/cursor.h"
@@ -34,7 +35,7 @@ static void print_reason(const st_pack *pack, const char *why, const char *what)
         if (count == 1)
             st_line(stdout, "  %s:", what);
         char *event = st_describe_event(&pack->log, each->event);
-        st_line(stdout, "    event %d, %.300s", each->event->ordinal, event);
+        st_line(stdout, "    event %" PRId64 ", %.300s", st_event_number(&pack->log, each->event), event);
         free(event);
     }
     if (count > MOST_NAMED)
@@ -52,10 +53,10 @@ static void print_applied(const st_pack *pack)
         st_line(stdout, "It needs the custom operator %s.", pack->custom.items[i]);
     if (pack->disturbed) {
         char *event = st_describe_event(&pack->log, pack->disturbed);
-        st_line(
-            stdout,
-            "Code that is no operator changed tensors, first before event %d, %s. That is applied as data.",
-            pack->disturbed->ordinal, event);
+        st_line(stdout,
+                "Code that is no operator changed tensors, first before event %" PRId64
+                ", %s. That is applied as data.",
+                st_event_number(&pack->log, pack->disturbed), event);
         free(event);
     }
     st_print_lines(stdout, &pack->notes);

@@ -12,7 +12,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import JOBS, ROOT, STEPTRACE, environment, launched, report, run, slow, steptrace
+from support import JOBS, ROOT, STEPTRACE, environment, launched, record, report, run, slow, steptrace
 
 WITH_TORCH = (
     "torch torchgen functorch typing_extensions sympy mpmath networkx jinja2 markupsafe filelock fsspec"
@@ -113,6 +113,20 @@ def test_overflow_comes_back_elsewhere(tmp_path, elsewhere):
     assert replay["pack"]["verdict"]["next"].startswith("steptrace pack run --step 14 --rank 0 -o ")
 
 
+@pytest.mark.exhaustive
+def test_failure_is_found_among_the_loaders_operators(tmp_path, elsewhere):
+    """Bisect's jump leaves those out, and so numbers the events otherwise."""
+    command = [sys.executable, "accumulating.py"]
+    record(tmp_path / "run", command, status=1, cwd=JOBS)
+    finding = report("bisect", tmp_path / "run", status=1)["findings"][0]
+    pack = tmp_path / "pack.h5"
+    made = report("pack", tmp_path / "run", "--no-jump", "-o", pack, status=0)
+    assert made["failing_event"]["event"] > finding["event"]
+    assert_fails_at_the_same_event(elsewhere(pack))
+    report("repro", pack, "-o", tmp_path / "bug", status=0)
+    assert "operator = torch.ops.aten.div." in (tmp_path / "bug" / "repro.py").read_text()
+
+
 @pytest.mark.parametrize(
     ("script", "step", "rank", "op"),
     [slow("bad_index.py", 0, 0, "aten.embedding"), slow("inflight.py", 14, 1, "aten.mul")],
@@ -144,6 +158,11 @@ def test_rank_of_two_runs_on_what_it_received(tmp_path, elsewhere, way):
     assert {each["why"] for each in made["applied"]} == {"collective"}
     replay = elsewhere(pack)
     assert (replay["fidelity"], replay["rank"]) == ("exact", 1), replay["difference"]
+
+
+@pytest.mark.exhaustive
+def test_event_to_keep_must_exist(healthy, tmp_path):
+    assert "no event 9999" in refusal("pack", healthy, "--step", 1, "--keep", "3,9999", "-o", tmp_path / "p")
 
 
 @pytest.mark.exhaustive
@@ -265,6 +284,7 @@ def test_only_operators_on_tensors_are_admitted():
     refused = (
         "aten.from_file.default aten.from_file.out aten.save.default aten._print.default aten.warn.default"
     )
+    refused += " aten._reshape_alias.default aten._reshape_alias_copy.default"
     refused += " aten._backward.default aten.set_.source_Storage prim.Print.default c10d.allreduce_.default"
     admitted = [
         "aten.gelu.default",

@@ -14,6 +14,8 @@ _CHOICES = {
     *("rounding_mode", "side"),
 }
 _NOT_COMPUTATION = re.compile(r"_?backward|set_data|retains?_grad|requires_grad_|_test_.*|_foobar|_cufft_.*")
+# They lay a tensor over memory without asking where that ends.
+_UNCHECKED = re.compile(r"_reshape_alias.*|_nested_view_from_.*|_sparse_.*_unsafe")
 
 
 def _is_plain(kind: Any, takes_text: bool) -> bool:
@@ -32,7 +34,7 @@ def is_tensor_operator(function: Any) -> bool:
         all(_is_plain(each.type, is_own and each.name in _CHOICES) for each in schema.arguments)
         and all(_is_plain(each.type, False) for each in schema.returns)
         and any("Tensor" in str(each.type) for each in (*schema.arguments, *schema.returns))
-        and not _NOT_COMPUTATION.fullmatch(schema.name.partition("::")[2])
+        and not any(each.fullmatch(schema.name.partition("::")[2]) for each in (_NOT_COMPUTATION, _UNCHECKED))
     )
 
 
