@@ -184,7 +184,7 @@ def test_layouts_generators_and_text_survive(tmp_path):
     expected = {"self": x.permute(2, 0, 1)[1:], "other": x[0, :, 1].expand(3, 2, 3)}
     report("dump", *place("strided"), tmp_path / "dump", status=0)
     dumped = load_file(tmp_path / "dump")
-    with torch.enable_grad():  # the scripts switch it off
+    with torch.enable_grad():  # the scripts may switch it off
         strided, random, text = map(reproducer, ("strided", "random", "text"))
     arguments = strided["make_arguments"]()
     for name, tensor in expected.items():
@@ -201,6 +201,20 @@ def test_layouts_generators_and_text_survive(tmp_path):
 
     strided["find_faults"].__globals__["operator"] = wrong_in_float32
     assert "float64" in next(strided["find_faults"]())
+
+
+@pytest.mark.exhaustive
+def test_reproducer_blames_no_sound_operator(tmp_path):
+    record(tmp_path / "run", job("operators.py"), "--events", 1)
+    numbers = {each.name: each.number for each in package.open(tmp_path / "run").events(1)}
+
+    def reproduce(name, status):
+        place = ["--step", 1, "--event", numbers[name], "-o", tmp_path / name]
+        return report("repro", tmp_path / "run", *place, status=status)
+
+    assert "only allocates" in reproduce("aten.empty", 2)["error"]
+    if "aten.mkldnn_rnn_layer" in numbers:
+        assert "No fault." in run(sys.executable, reproduce("aten.mkldnn_rnn_layer", 0)["script"]).stdout
 
 
 @pytest.mark.parametrize(

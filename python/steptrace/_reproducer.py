@@ -126,7 +126,8 @@ class _Arguments:
 
 def _switch_lines(on_gpu: bool) -> list[str]:
     now = _switches.observe()
-    lines = ["torch.set_grad_enabled(False)", f"torch.set_num_threads({now['threads']})"]
+    # An LSTM's kernel depends on whether gradients are wanted.
+    lines = [f"torch.set_grad_enabled({now['grad']})", f"torch.set_num_threads({now['threads']})"]
     if now["default dtype"] != "float32":
         lines.append(f"torch.set_default_dtype({torch.get_default_dtype()})")
     if now["deterministic"][0]:
@@ -159,13 +160,7 @@ def _tolerance(event: Seen, tensors: list[torch.Tensor], switches: list[str]) ->
         each for _, each in event.bound if isinstance(each, torch.dtype)
     ]
     epsilons = [torch.finfo(each).eps for each in dtypes if each.is_floating_point]
-    if (
-        not epsilons
-        or operator.is_random
-        or operator.allocates
-        or operator.resizes
-        or operator.scratch_results
-    ):
+    if not epsilons or operator.is_random or operator.scratch_results:
         return None
     reduced = [2**-10 if "'tf32'" in line else 2**-7 if "'bf16'" in line else 0 for line in switches]
     multiplies = any(part in operator.name for part in ("mm", "conv", "rnn", "attention"))
@@ -185,6 +180,10 @@ def _operator_text(function: Any) -> str:
 def _write(event: Seen) -> list[Value]:
     if not isinstance(event.func, torch._ops.OpOverload):
         raise _RefusalError("it is no operator of PyTorch")
+    if event.operator.allocates or event.operator.resizes:
+        raise _RefusalError(
+            "it only allocates memory, and any fault lies in the code that reads that unwritten"
+        )
     operator = _operator_text(event.func)
     values = [value for _, value in event.bound]
     arguments = _Arguments(values)
@@ -228,7 +227,7 @@ class _Writer(Observer):
 
     def after(self, event: Seen, result: Any) -> None:
         """The outputs are numbered as the script numbers them."""
-        if event.ordinal != self._chosen or event.operator.allocates or event.operator.resizes:
+        if event.ordinal != self._chosen:
             return
         changed = _tensors([value for argument, value in event.bound if argument.is_written])
         fresh = [each for each in _tensors(result) if not any(each is other for other in changed)]

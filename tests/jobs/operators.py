@@ -5,12 +5,15 @@ from torch import nn
 
 torch.manual_seed(0)
 model = nn.Linear(4, 2)
+memory = nn.LSTM(4, 8)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for step in range(2):
     x = torch.arange(24.0).reshape(2, 3, 4) + step
     loss = model(x).mean()
     torch.add(x.permute(2, 0, 1)[1:], x[0, :, 1].expand(3, 2, 3), alpha=2)  # strided
     torch.rand_like(x)  # random
+    memory(x / 24)
+    torch.empty(3)
     try:  # noqa: SIM105
         torch.div(x, x, rounding_mode="'\n\"\"\"); print('run' + 'away') # é")  # text
     except RuntimeError:
