@@ -9,6 +9,9 @@
 static const double notable_jump = 10;
 /* From this level on, a single error of 1% may not show in the records. */
 static const double blinding_level = 1e-5;
+/* A level this high, and this many times the one before, is not put down to rounding. */
+static const double alarming_level = 1e-3;
+static const double alarming_leap = 1000;
 
 enum {
     MOST_JUMPS = 3,
@@ -143,6 +146,19 @@ static bool examine_wanted(examiner *self, const bool *wanted, int64_t parted, i
     return true;
 }
 
+static char *describe_leap(const st_stage *stages, int64_t count, double roundoff)
+{
+    for (int64_t step = 0; step < count; step++) {
+        double before = fmax(roundoff, step ? stages[step - 1].level : 0);
+        if (stages[step].level > fmax(alarming_level, alarming_leap * before))
+            return st_format("no operator is wrong, but in step %" PRId64
+                             " the runs go from %.2g to %.2g apart. "
+                             "Rounding may have tipped a discrete choice, or host code may differ",
+                             step, before, stages[step].level);
+    }
+    return NULL;
+}
+
 bool st_examine_runs(st_examination *result, st_verdict *verdict, st_trace *const traces[ST_SIDES],
                      const st_replay_options *options, const st_course *course, int64_t first,
                      st_error *error)
@@ -165,6 +181,7 @@ bool st_examine_runs(st_examination *result, st_verdict *verdict, st_trace *cons
                         st_format("By step %zu the runs have drifted %.2g apart. A small error that occurs "
                                   "only once, there or later, would not be seen.",
                                   blind, course->steps.items[blind].level));
+    result->leap = describe_leap(course->steps.items, count, result->rounding.coarsest);
     free(wanted);
     st_replay_free(&self.windows[ST_GOOD].replay);
     st_replay_free(&self.windows[ST_BAD].replay);
@@ -175,8 +192,9 @@ void st_examination_conclude(st_examination *examination, st_verdict *verdict)
 {
     st_rounding_conclude(&examination->rounding, verdict,
                          examination->scope ? examination->scope : "any step");
-    if (verdict->conclusion == ST_CLEAN && examination->unfaithful)
-        st_verdict_give_up(verdict, st_format("%s", examination->unfaithful));
+    const char *doubt = examination->unfaithful ? examination->unfaithful : examination->leap;
+    if (verdict->conclusion == ST_CLEAN && doubt)
+        st_verdict_give_up(verdict, st_format("%s", doubt));
 }
 
 void st_examination_free(st_examination *examination)
@@ -184,6 +202,7 @@ void st_examination_free(st_examination *examination)
     st_rounding_free(&examination->rounding);
     free(examination->scope);
     free(examination->unfaithful);
+    free(examination->leap);
 }
 
 static bool list_differences(st_verdict *verdict, st_trace *trace, const st_replay *replay, st_error *error)

@@ -6,14 +6,16 @@
 #include "bisect/rounding.h"
 #include "bisect/search.h"
 
-/* Examines two runs that part at step `first`, up to their course's cause if it has one. Adds the replays'
- * figures to the verdict, and leaves the rest to st_rounding_conclude. Free the result even if this fails. */
 typedef struct {
     st_rounding rounding;
     char *scope;      /* the steps that were examined */
     char *unfaithful; /* why the replays do not stand for the recordings, or NULL */
+    char *leap;       /* describes one in the records that is too high for rounding, or NULL */
 } st_examination;
 
+/* Examines two runs that part at step `first`, up to their course's cause if it has one. Adds the replays'
+ * figures to the verdict, and leaves the rest to st_examination_conclude. Free the result even if this fails.
+ */
 bool st_examine_runs(st_examination *result, st_verdict *verdict, st_trace *const traces[ST_SIDES],
                      const st_replay_options *options, const st_course *course, int64_t first,
                      st_error *error);

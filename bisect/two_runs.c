@@ -26,6 +26,7 @@ typedef struct {
     st_exchanges exchanges;     /* of the bad run */
     size_t rank;
     st_entry seen_at; /* the point where the runs were first seen to differ */
+    bool is_computed; /* the origin is an event with equal inputs and different outputs */
 } search;
 
 /* A value of the records whose difference may explain a later one. */
@@ -354,6 +355,7 @@ static bool explain(search *self, st_error *error)
     self->seen_at = *point;
     if (!look_for_bug(self, origin, point, &found, error) || found)
         return found;
+    self->is_computed = origin.kind == ST_ORIGIN_COMPUTED;
     if (st_value_is_anonymous(self->divergence->sides[origin.side].flow.log, origin.value))
         st_verdict_give_up(verdict,
                            st_format("what differs is a whole allocation, which others may be writing too"));
@@ -411,22 +413,31 @@ static bool look_through_noise(search *self, bool only_errors, bool *decides, st
     return done;
 }
 
+static bool blames_varying(const st_verdict *verdict)
+{
+    return verdict->findings.count && strcmp(verdict->findings.items[0].kind, "nondeterministic") == 0;
+}
+
+/* Runs in other environments that agree for a whole step may well agree for good, so there the exact search
+ * goes first, and stands unless rounding could explain what it finds. */
 static bool explain_parting(search *self, st_error *error)
 {
     st_verdict *verdict = self->verdict;
-    bool is_noisy = self->windows[ST_BAD].request.options.rounding || verdict->differences.count;
+    st_window *windows = self->windows;
+    bool is_noisy = windows[ST_BAD].request.options.rounding ||
+                    (verdict->differences.count && self->difference->first.place.step == 0);
+    windows[ST_GOOD].request.options.rounding = windows[ST_BAD].request.options.rounding = false;
     bool decides = false;
-    for (int side = 0; side < ST_SIDES; side++)
-        self->windows[side].request.options.rounding = false;
-    if (is_noisy && !look_through_noise(self, false, &decides, error))
+    if (is_noisy)
+        return look_through_noise(self, false, &decides, error) && (decides || explain(self, error));
+    if (!explain(self, error))
         return false;
-    if (decides || !explain(self, error))
-        return decides;
-    bool both_vary = self->windows[ST_GOOD].replay.varying && self->windows[ST_BAD].replay.varying;
-    bool hides_more = verdict->findings.count &&
-                      strcmp(verdict->findings.items[0].kind, "nondeterministic") == 0 &&
-                      (both_vary || verdict->conclusion == ST_INCONCLUSIVE);
-    return is_noisy || !hides_more || look_through_noise(self, true, &decides, error);
+    bool is_unsure = verdict->conclusion == ST_INCONCLUSIVE;
+    if (verdict->differences.count && (self->is_computed || is_unsure || blames_varying(verdict)))
+        return look_through_noise(self, false, &decides, error);
+    bool both_vary = windows[ST_GOOD].replay.varying && windows[ST_BAD].replay.varying;
+    return !blames_varying(verdict) || !(both_vary || is_unsure) ||
+           look_through_noise(self, true, &decides, error);
 }
 
 /* Starts the verdict afresh, with a note that it takes over. */

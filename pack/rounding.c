@@ -6,6 +6,21 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+/* A CPU lacks some of a GPU's operators, and goes on from their kept results. */
+static bool is_cut_short(const st_pack_run *result)
+{
+    const st_replay *replay = &result->replay;
+    bool is_excused = result->was_moved;
+    const st_entry *last = NULL;
+    ST_EACH_ENTRY (entry, &replay->log) {
+        const char *message = st_log_text(&replay->log, entry->error);
+        is_excused &= !*message || strstr(message, "NotImplementedError") == message;
+        last = st_entry_is_work(entry) ? entry : last;
+    }
+    return replay->comparison.broken &&
+           !(is_excused && last && !(last->flags & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED)));
+}
+
 static void judge(st_verdict *verdict, const st_pack *pack, const st_log *run)
 {
     st_rounding rounding = {.blames_both = true};
@@ -25,7 +40,7 @@ bool st_examine_pack(st_pack_run *result, st_verdict *verdict, const st_pack *pa
                      st_error *error)
 {
     st_replay *replay = &result->replay;
-    bool is_due = replay->fidelity == ST_DIVERGED && !replay->comparison.broken && result->differences.count;
+    bool is_due = replay->fidelity == ST_DIVERGED && !is_cut_short(result) && result->differences.count;
     if (!runner->options.rounding && !is_due)
         return true;
     st_runner measuring = *runner;
@@ -37,6 +52,8 @@ bool st_examine_pack(st_pack_run *result, st_verdict *verdict, const st_pack *pa
         judge(verdict, pack, runner->options.rounding ? &replay->log : &trial.ranks.items[0].log);
         replay->rounding = verdict;
     }
+    if (ran && verdict->conclusion == ST_CLEAN && is_cut_short(result))
+        st_verdict_give_up(verdict, st_format("not all of the step ran: %s", replay->comparison.difference));
     if (ran && is_due && verdict->conclusion == ST_CLEAN)
         replay->fidelity = ST_INEXACT;
     st_trial_free(&trial);
