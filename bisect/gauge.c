@@ -35,6 +35,7 @@ st_gauge st_gauge_read(const st_log *log, const st_entry *entry)
         .error = figure(note, "error"),
         .bias = figure(note, "bias"),
         .relative = figure(note, "relative"),
+        .condition = figure(note, "condition"),
         .roundoff = figure(note, "roundoff"),
     };
 }

@@ -13,6 +13,8 @@ typedef struct {
     const char *output;   /* the worst, of which `error` and `relative` are */
     double error, bias;   /* in units of rounding error */
     double relative, roundoff;
+    double
+        condition; /* by how much it magnifies relative noise in its inputs, in its most sensitive output */
 } st_gauge;
 
 st_gauge st_gauge_read(const st_log *log, const st_entry *entry);

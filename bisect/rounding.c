@@ -169,9 +169,9 @@ void st_rounding_conclude(st_rounding *rounding, st_verdict *verdict, const char
         verdict->conclusion = ST_FOUND;
         *finding = (st_finding){0};
         if (finding == &rounding->doubt)
-            st_verdict_give_up(verdict,
-                               st_format("the difference grows at an event that no fp64 result vouches "
-                                         "for, but rounding could explain that"));
+            st_verdict_give_up(
+                verdict,
+                st_format("the difference grows at an event, but no fp64 result shows that it is wrong"));
     } else if (!rounding->largest_at) {
         st_verdict_give_up(verdict, st_format("no operator of %s has an fp64 result", scope));
     } else {

@@ -14,6 +14,7 @@ static const double leap_of_edit = 16;
 static const double doubtful_leap = 4;
 static const double least_distance = 1e-4;
 static const double least_distance_of_norms = 1e-3;
+static const double hidden_by_norms = 16; /* how much more noise there may be than they show */
 /* What is only cancellation, such as the gradient of a bias before a softmax, differs altogether. */
 static const double unrelated = 0.1;
 
@@ -35,6 +36,7 @@ typedef struct {
     size_t *own_twins; /* in its second replay */
     ST_ARRAY(trail) trails;
     st_map index;
+    st_map others; /* the digests of the other side's values */
     size_t next;
 } walker;
 
@@ -64,14 +66,21 @@ static double recent_noise(const search *self)
     return noise;
 }
 
+/* Memory that no shared event has touched yet may be any distance from its twin. */
+static double known_distance(walker *self, const st_value *value)
+{
+    if (st_map_get(&self->others, value->summary.digest.low) != ST_NONE)
+        return 0;
+    return st_map_get(&self->index, value->storage) == ST_NONE ? INFINITY : trail_of(self, value)->distance;
+}
+
 /* An event of one side alone passes on the distance of what it reads. */
 static void pass_on(walker *self, const st_entry *entry)
 {
     double distance = 0;
     ST_EACH_VALUE (value, self->log, entry) {
         if (value->role == STEPTRACE_READ)
-            distance =
-                fmax(distance, fmax(trail_of(self, value)->distance, st_value_roundoff(self->log, value)));
+            distance = fmax(distance, fmax(known_distance(self, value), st_value_roundoff(self->log, value)));
         if (value->flags & STEPTRACE_GENERATOR)
             distance = INFINITY;
     }
@@ -119,9 +128,14 @@ static bool spreads(const search *self, const st_entry *from, double noise)
         if (!st_entry_is_work(entry) || entry->step != from->step || bad->twins[at] == ST_NONE)
             continue;
         st_gauge gauge = gauge_at(bad->log, at);
-        double distance = results_apart(&gauge, self->walkers[ST_GOOD].log, bad->twins[at]);
-        seen += distance > 0;
-        apart += distance > doubtful_leap * noise;
+        st_gauge twin = gauge_at(self->walkers[ST_GOOD].log, bad->twins[at]);
+        ST_EACH_VALUE (value, bad->log, entry) {
+            bool counts = value->role == STEPTRACE_WRITE && st_value_roundoff(bad->log, value);
+            double distance = counts ? st_operand_distance(&gauge, value, &twin).whole : 0;
+            seen += distance > 0;
+            apart += distance > doubtful_leap * noise;
+        }
+        st_gauge_free(&twin);
         st_gauge_free(&gauge);
     }
     return seen >= RECENT && apart * 4 >= seen;
@@ -132,7 +146,7 @@ typedef struct {
     const st_value *value;
     st_distance distance;
     double noise;
-    bool is_edit;
+    bool is_edit, has_equal_inputs;
 } leap;
 
 /* How many times the noise it is. The roundings of a narrow type average out in a norm. */
@@ -142,6 +156,7 @@ static double height_of(const leap *found)
     double noise = fmax(found->noise, roundoff);
     st_tensor tensor = st_value_tensor(found->seen_at->log, found->value);
     double least = found->distance.is_sketched ? least_distance : least_distance_of_norms;
+    noise *= found->distance.is_sketched || found->has_equal_inputs ? 1 : hidden_by_norms;
     double height = found->distance.broad < least ? 0 : found->distance.broad / noise;
     if (roundoff <= 0x1p-24 || noise > RECENT * roundoff || found->distance.in_norm < roundoff)
         return height;
@@ -156,13 +171,14 @@ static st_finding *weigh(const search *self, const leap *found)
     double needed = found->is_edit ? leap_of_edit : leap_of_kernel;
     if (self->culprit->kind || !(height > (found->is_edit ? doubtful_leap : needed)))
         return NULL;
-    bool goes_on =
-        spreads(self, found->seen_at->entry, fmax(found->noise, found->distance.broad / needed / needed));
-    if (!goes_on && (found->distance.broad > unrelated || !found->distance.is_sketched))
+    st_finding *doubt = self->doubt->kind ? NULL : self->doubt;
+    /* Equal norms do not make equal inputs: an earlier kernel may have moved elements about. */
+    if (!found->distance.is_sketched)
+        return found->has_equal_inputs && found->seen_at->is_judged ? self->culprit : doubt;
+    bool goes_on = spreads(self, found->seen_at->entry, found->noise);
+    if (!goes_on && found->distance.broad > unrelated)
         return NULL;
-    if (height > needed && (goes_on || found->is_edit))
-        return self->culprit;
-    return self->doubt->kind ? NULL : self->doubt;
+    return height > needed && (goes_on || found->is_edit) ? self->culprit : doubt;
 }
 
 static void report(st_finding *to, const st_log *log, const st_entry *entry, const leap *found, char *what)
@@ -191,7 +207,7 @@ static void check_read(search *self, const st_gauge gauges[ST_SIDES], const st_v
                                trail_of(&self->walkers[ST_BAD], value)};
     int side = trails[ST_BAD]->lone_writer ? ST_BAD : ST_GOOD;
     double before = fmax(fmax(trails[ST_GOOD]->distance, trails[ST_BAD]->distance), self->on_host);
-    leap found = {&gauges[ST_BAD], value, distance, fmax(before, recent_noise(self)), true};
+    leap found = {&gauges[ST_BAD], value, distance, fmax(before, recent_noise(self)), true, false};
     st_finding *to = trails[side]->lone_writer && isfinite(distance.whole) ? weigh(self, &found) : NULL;
     if (to)
         report(to, gauges[side].log, trails[side]->lone_writer, &found,
@@ -226,9 +242,8 @@ static void check_write(search *self, const st_gauge gauges[ST_SIDES], leap *fou
     if (!bad->note || st_flow_brings_in_data(bad->log, bad->entry) ||
         (good->is_judged && bad->is_judged && !found->is_edit))
         return;
-    found->noise =
-        fmax(fmax(found->noise, bad->is_judged ? fmin(bad->relative, bad->roundoff * MOST_AVERAGED) : 0),
-             found->is_edit ? self->on_host : own_noise(self, gauges));
+    found->noise = fmax(found->noise, found->is_edit ? self->on_host : own_noise(self, gauges));
+    found->noise *= fmax(1, bad->condition);
     st_finding *to = weigh(self, found);
     if (!to)
         return;
@@ -246,10 +261,12 @@ static void compare_events(search *self, const st_gauge gauges[ST_SIDES])
     const st_gauge *bad = &gauges[ST_BAD];
     double noise = fmax(recent_noise(self), fmax(bad->roundoff, gauges[ST_GOOD].roundoff));
     double latest = -1;
+    bool has_equal_inputs = true;
     ST_EACH_VALUE (value, bad->log, bad->entry) {
         st_distance distance = st_operand_distance(bad, value, &gauges[ST_GOOD]);
         if (value->role == STEPTRACE_READ) {
             check_read(self, gauges, value, distance);
+            has_equal_inputs &= distance.is_sketched && distance.whole == 0;
             noise = fmax(noise, fmax(distance.whole, st_value_roundoff(bad->log, value)));
             self->on_host = fmax(self->on_host, bad->entry->flags & STEPTRACE_HOST_READ ? distance.whole : 0);
         }
@@ -257,7 +274,7 @@ static void compare_events(search *self, const st_gauge gauges[ST_SIDES])
         if (!twin)
             continue;
         if (st_value_roundoff(bad->log, value)) {
-            check_write(self, gauges, &(leap){bad, value, distance, noise, false});
+            check_write(self, gauges, &(leap){bad, value, distance, noise, false, has_equal_inputs});
             latest = fmax(latest, distance.whole);
         }
         *trail_of(&self->walkers[ST_BAD], value) = (trail){distance.whole, NULL};
@@ -267,9 +284,11 @@ static void compare_events(search *self, const st_gauge gauges[ST_SIDES])
         self->recent[self->results++ % RECENT] = latest;
 }
 
-static walker start_walker(const st_examinee *side, const size_t *twins)
+static walker start_walker(const st_examinee *side, const size_t *twins, const st_log *other)
 {
     walker self = {.log = side->log, .twins = twins};
+    for (size_t i = 0; i < other->values.count; i++)
+        st_need(st_map_set(&self.others, other->values.items[i].summary.digest.low, i));
     if (side->again) {
         size_t *unused = st_allocate(side->again->entries.count, sizeof *unused);
         self.own_twins = st_allocate(side->log->entries.count, sizeof *self.own_twins);
@@ -284,7 +303,7 @@ void st_find_leap(const st_examinee sides[ST_SIDES], size_t *const twins[ST_SIDE
 {
     search self = {.sides = sides, .culprit = culprit, .doubt = doubt};
     for (int side = 0; side < ST_SIDES; side++)
-        self.walkers[side] = start_walker(&sides[side], twins[side]);
+        self.walkers[side] = start_walker(&sides[side], twins[side], sides[!side].log);
     ST_EACH_ENTRY (entry, sides[ST_BAD].log) {
         size_t at = st_log_index(sides[ST_BAD].log, entry);
         size_t twin = twins[ST_BAD][at];
@@ -301,5 +320,6 @@ void st_find_leap(const st_examinee sides[ST_SIDES], size_t *const twins[ST_SIDE
         free(self.walkers[side].own_twins);
         free(self.walkers[side].trails.items);
         st_map_free(&self.walkers[side].index);
+        st_map_free(&self.walkers[side].others);
     }
 }

@@ -120,7 +120,7 @@ static bool find_onset(examiner *self, int64_t cleared, st_error *error)
         return true;
     for (int64_t known = culprit->step; cleared + 1 < known; known = culprit->step) {
         int64_t middle = cleared + (known - cleared) / 2;
-        if (!examine(self, middle, middle, error))
+        if (!examine(self, middle > 0 ? middle - 1 : 0, middle, error))
             return false;
         cleared = culprit->step > middle ? middle : cleared;
     }

@@ -32,6 +32,8 @@ static void judge(st_verdict *verdict, const st_pack *pack, const st_log *run)
         st_verdict_give_up(verdict,
                            st_format("no operator is wrong here, but the results are further from the "
                                      "pack's than rounding explains. Make it with --rounding --keep all"));
+    if (verdict->conclusion == ST_INCONCLUSIVE && verdict->findings.count)
+        st_verdict_note(verdict, st_format("A pack made with --rounding or --keep all can decide it."));
     free(scope);
     st_rounding_free(&rounding);
 }

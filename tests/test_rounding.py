@@ -102,6 +102,7 @@ def test_pack_names_a_wrong_kernel_of_the_machine_that_made_it(tmp_path, flags, 
     finding = replay["rounding"]["findings"][0]
     assert where(finding) == ("compute", 2, "aten.gelu", marked_line("noisy.py", "override"))
     assert said in finding["summary"]
+    assert replay["rounding"]["verdict"] == ("found" if flags else "inconclusive")
 
 
 @pytest.mark.exhaustive

@@ -98,7 +98,7 @@ def _compare(reference: _Reference, place: Place, output: torch.Tensor, samples:
             return {"error": _BOUNDLESS, "relative": _BOUNDLESS, "bias": 0}
         counts &= got.isfinite()
     exact, error = exact[counts], (got - exact)[counts]
-    if not error.any():
+    if not len(exact):
         return {"error": 0, "relative": 0, "bias": 0}
     moved = reference.sensitivity(place, samples)[counts]
     unit = _precision.unit(reference.func, reference.inputs, output, reference.coarsest)
@@ -114,6 +114,7 @@ def _compare(reference: _Reference, place: Place, output: torch.Tensor, samples:
     return {
         "error": min(_BOUNDLESS, float(units.nan_to_num(0).max())),
         "relative": min(_BOUNDLESS, float(error.norm()) / norm),
+        "condition": min(_BOUNDLESS, float(moved.norm()) / norm),
         "bias": min(_BOUNDLESS, abs(float(error @ exact)) / norm / scale) if has_bias else 0,
     }
 
@@ -139,5 +140,5 @@ def measure(call: Call) -> Figures:
     ]
     if not measured:
         return {"unjudged": "no fp64 form"}
-    overall = {"bias": max(each["bias"] for each in measured), "roundoff": reference.coarsest}
-    return max(measured, key=lambda each: each["error"]) | overall
+    overall = {name: max(each.get(name, 0) for each in measured) for name in ("bias", "condition")}
+    return max(measured, key=lambda each: each["error"]) | overall | {"roundoff": reference.coarsest}
