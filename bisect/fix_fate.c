@@ -72,8 +72,11 @@ static bool raised(const view *self)
 static bool died(const view *self)
 {
     int status = self->own->wait_status;
+    /* A launcher's status does not say how each of its ranks ended. */
+    bool may_have_crashed =
+        was(self, "@(crash|fault|dead_rank)") || (was(self, "exit") && self->recorded->records.count > 1);
     if (WIFSIGNALED(status) && st_signal_is_crash(WTERMSIG(status)))
-        return fail(self, was(self, "@(crash|fault|dead_rank)"), "crash", NULL,
+        return fail(self, may_have_crashed, "crash", NULL,
                     st_format("the process crashed: %s", strsignal(WTERMSIG(status))));
     if (!WIFEXITED(status) || !WEXITSTATUS(status) || st_find_entry(&self->own->log, -1, STEPTRACE_FAILURE))
         return false;
@@ -129,11 +132,8 @@ static bool went_non_finite(const view *self)
     const st_rank_plan *plans = self->run->plan.ranks.items;
     int64_t first = self->recorded->request.first;
     const st_entry *at = st_find_non_finite(&self->own->log, first, &plans[self->rank].launch);
-    bool is_same = false;
-    for (size_t i = 0; at && i < self->recorded->records.count; i++)
-        is_same |= st_find_non_finite(&self->recorded->records.items[i], first, &plans[i].launch) != NULL;
     return at &&
-           fail(self, is_same, "non_finite", at,
+           fail(self, self->recorded->has_non_finite, "non_finite", at,
                 st_format("the %s is not finite", at->kind == STEPTRACE_UPDATE ? "updated state" : "loss"));
 }
 

@@ -9,6 +9,11 @@ static int run(const st_arguments *arguments, st_error *error)
 {
     if (st_is_pack(arguments->traces[0]))
         return st_replay_pack(arguments, &runner, error);
+    if (runner.device || runner.imports) {
+        st_error_set(error,
+                     "--device and --import are for a pack. Next: steptrace pack DIR -o FILE makes one");
+        return -1;
+    }
     if (arguments->step < 0 || arguments->from > arguments->step) {
         st_error_set(error,
                      "replay needs --step N, no earlier than any --from. Next: steptrace replay --help");
@@ -53,7 +58,7 @@ const st_command st_replay_command = {
         "  --withhold LIST  leave classes of state unrestored, to see that the check notices:\n"
         "                   weights, buffers, moments, scheduler, scaler, inputs, variables, rng,\n"
         "                   rng.torch, rng.cuda, rng.python, rng.numpy, rng.private\n" ST_REPLAY_HELP
-            ST_PACK_HELP,
+            ST_PACK_HELP "\nExample:\n  steptrace replay run --step 14 --list\n",
     .options =
         ST_REPLAY_OPTIONS " step from rank withhold list rounding on-stream under" ST_DEBUGGING_OPTIONS,
     .own = (const st_option[]){ST_PACK_OPTIONS(runner), {0}},

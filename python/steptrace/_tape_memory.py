@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _memory, _native
+from . import _device, _memory, _native
 from ._entry import Entry
 from ._native import Kind, Role
 
@@ -17,7 +17,7 @@ HOST_ALIGNMENT = 64
 _ids = itertools.count(1)
 
 
-def emit(name: str, content: _memory.Memory | None = None, **detail: Any) -> None:
+def emit(name: str, content: _memory.Memory | None = None, /, **detail: Any) -> None:
     entry = Entry(Kind.TAPE, name, detail=json.dumps(detail, separators=(",", ":")))
     if content is not None:
         entry.add_operand(b"", Role.NOTE, content._replace(storage=0), -1, _native.STORE)
@@ -37,7 +37,7 @@ def _bytes_of(storage: Any, start: int, stop: int) -> _memory.Memory:
 
 def _digest(storage: Any, start: int, stop: int) -> int:
     memory = _bytes_of(storage, start, stop)
-    return int(_native.digest(memory.address, stop - start, memory.flags))
+    return int(_native.digest(memory.address, stop - start, memory.flags, _device.stream()))
 
 
 def _cut(start: int, stop: int) -> Iterator[tuple[int, int]]:
