@@ -7,12 +7,14 @@ enum {
     SLOWDOWN_LIMIT = 20,
     START_UP_SECONDS = 1800,
     BUSY_PATIENCES = 4,
-    TRAIL_SLOWDOWN = 10
+    TRAIL_SLOWDOWN = 10,
+    FP64_SLOWDOWN = 1000
 };
 
 double st_patience_seconds(const st_plan *plan)
 {
-    double seconds = START_UP_SECONDS + SLOWDOWN_LIMIT * plan->seconds;
+    double seconds =
+        START_UP_SECONDS + SLOWDOWN_LIMIT * plan->seconds * (plan->is_measured ? FP64_SLOWDOWN : 1);
     return plan->deadline ? fmin(seconds, (double)(plan->deadline - st_steady_time()) / ST_SECOND) : seconds;
 }
 

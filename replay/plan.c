@@ -284,6 +284,7 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
         return st_fail(error, "step %" PRId64 " was never recorded: %s has no steps. Next: steptrace show %s",
                        request->last, trace->store.shown, trace->store.shown);
     plan->is_trailed = request->trail;
+    plan->is_measured = request->options.rounding;
     plan->deadline = request->options.deadline;
     plan->patience = request->options.patience;
     if (!(st_runs_alone(trace, request) ? plan_one : plan_all)(plan, trace, request, error))

@@ -20,7 +20,7 @@ typedef struct {
     double patience;       /* see st_hang_patience */
     int64_t deadline;      /* see st_replay_options */
     bool is_recorded;      /* some rank got as far as the last step */
-    bool is_trailed;
+    bool is_trailed, is_measured;
     bool is_unfinished;                 /* the last step did not end */
     bool restores_first, restores_last; /* the snapshots of `start` and of the last step */
 
