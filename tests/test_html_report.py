@@ -224,3 +224,22 @@ def test_only_an_earlier_report_is_replaced(overflowed, tmp_path):
     assert contents(tmp_path) == before
     for name in ("x.html", "x.json") * 2:
         write(overflowed, to=tmp_path / name)
+
+
+COMPILED_CLIPPING = """import torch
+model = torch.nn.Linear(4, 2)
+optimizer = torch.optim.SGD(model.parameters())
+graphs = []
+clip = torch.compile(torch.nn.utils.clip_grad_norm_, backend=lambda graph, _: graphs.append(graph) or graph)
+model(torch.ones(4)).sum().backward()
+clip(list(model.parameters()), 0.1)
+optimizer.step()
+assert len(graphs) == 1
+"""
+
+
+@pytest.mark.exhaustive
+def test_clipping_is_still_compiled_under_recording(tmp_path):
+    (tmp_path / "job.py").write_text(COMPILED_CLIPPING)
+    record(tmp_path / "run", [sys.executable, tmp_path / "job.py"])
+    assert report("show", tmp_path / "run", status=0)["steps"] == 1

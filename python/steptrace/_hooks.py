@@ -121,11 +121,12 @@ def _wrap_step_maker(original: Original) -> Any:
 
 
 def _wrap_clipping(original: Original) -> Original:
+    """For the second half of clip_grad_norm_, which itself stays as it is: jobs pickle and compile it."""
+
     def clip(*args: Any, **kwargs: Any) -> Any:
-        norm = original(*args, **kwargs)
         if not is_compiling() and rank.is_outermost():
-            gradients.note_clipping(norm)
-        return norm
+            gradients.note_clipping(args[2] if len(args) > 2 else kwargs.get("total_norm"))
+        return original(*args, **kwargs)
 
     return clip
 
@@ -221,7 +222,8 @@ def install(new_rank: Rank) -> None:
     optimizer, scaler = torch.optim.Optimizer, torch.amp.GradScaler
     replace(torch.nn.Module, "__call__", wrap_module_call)
     replace(torch.autograd, "backward", _wrap_backward)
-    replace(torch.nn.utils, "clip_grad_norm_", _wrap_clipping)
+    replace(torch.nn.utils.clip_grad, "_clip_grads_with_norm_", _wrap_clipping)
+    vars(torch.nn.utils)["clip_grads_with_norm_"] = torch.nn.utils.clip_grad._clip_grads_with_norm_
     replace(optimizer, "__init__", after(rank.add_optimizer))
     replace(optimizer, "__setstate__", after(rank.add_optimizer))
     optimizer.profile_hook_step = staticmethod(_wrap_step_maker(optimizer.profile_hook_step))  # type: ignore[method-assign]

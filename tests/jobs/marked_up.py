@@ -1,6 +1,7 @@
 """Overflows in step 3, with markup and terminal escapes in every name, and secrets within reach."""
 
 import os
+import pickle
 
 import torch
 
@@ -18,6 +19,7 @@ model = torch.nn.Sequential()
 model.add_module("linear" + HOSTILE, torch.nn.Linear(4, 4))
 model.add_module("grow" + HOSTILE, Grow())
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+pickle.dumps([torch.nn.utils.clip_grad_norm_, torch.nn.utils.clip_grads_with_norm_])
 for step in range(6):
     optimizer.zero_grad()
     model(torch.randn(2, 4) * (1e4 if step == 3 else 1)).mean().backward()
