@@ -40,9 +40,11 @@ bool st_workshop_open(st_workshop *workshop, const st_checkout *home, char *cons
     return st_untracked_find(&workshop->untracked, home, links, error);
 }
 
+/* A shallow repository's objects are not shared but fetched, and its branches may not reach them all. */
 bool st_clone(const char *from, const char *to, st_error *error)
 {
-    return ST_GIT(from, NULL, error, "clone", "--quiet", "--shared", "--no-checkout", "--", from, to) ||
+    return ST_GIT(from, NULL, error, "clone", "--quiet", "--shared", "--no-checkout", "--origin=origin",
+                  "--config=remote.origin.fetch=+refs/remotes/*:refs/theirs/*", "--", from, to) ||
            st_fail(error, "cannot clone %s: %s. Next: check the repository, and the room in TMPDIR", from,
                    error->text);
 }

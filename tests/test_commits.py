@@ -44,6 +44,14 @@ def test_skipped_commits_leave_candidates(repo):
     assert (verdict["commit"], ids(verdict["candidates"])) == (None, commits[2:5])
 
 
+def test_shallow_clone_reaches_the_commits_of_its_remote(repo, tmp_path):
+    commits = history(repo, 4, {3: CHANGE})
+    repo.git("clone", "--depth=3", repo.root.as_uri(), tmp_path / "shallow")
+    repo.root, repo.directory = tmp_path / "shallow", tmp_path / "shallow" / "training"
+    repo.git("reset", "--hard", commits[1])
+    assert repo.search("HEAD", "origin/main", *NATIVE[:-1], status=1)["commit"] == commits[3]
+
+
 def test_finds_a_commit_on_a_merged_branch(repo):
     repo.git("switch", "--create", "side")
     culprit = history(repo, 4, {2: CHANGE})[2]
