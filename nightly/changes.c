@@ -50,6 +50,7 @@ static void compare_source(st_changes *changes, const st_log *before, const st_r
     char *name = st_portable_path(run->checkout.root, run->directory, st_log_text(now, value->name));
     const st_value *twin = st_value_find(before, settings, STEPTRACE_SOURCE, name);
     twin = twin ? twin : st_value_find(before, settings, STEPTRACE_SOURCE, st_log_text(now, value->name));
+    changes->knows_sources |= twin != NULL;
     if (twin && !st_digest_equal(twin->summary.digest, value->summary.digest)) {
         ST_ADD(changes->code, st_format("%s has changed", name));
         changes->in_sources = true;
@@ -110,8 +111,10 @@ bool st_changes_find(st_changes *changes, st_trace *before, st_run *now, st_erro
     bool read = st_read_steps(before, before->ranks.items, 0, 0, &logs[0], error) &&
                 st_read_steps(&now->trace, now->trace.ranks.items, 0, 0, &logs[1], error);
     compare_revisions(changes, before, &now->checkout);
+    size_t revisions = changes->code.count;
     add_if_changed(&changes->code, "command", portable_command(before, &now->checkout),
                    portable_command(&now->trace, &now->checkout));
+    changes->in_command = changes->code.count > revisions;
     if (now->standing == ST_RUN_OTHER_RANKS)
         add_if_changed(&changes->environment, "ranks", st_format("%zu", before->ranks.count),
                        st_format("%zu", now->trace.ranks.count));
@@ -120,6 +123,11 @@ bool st_changes_find(st_changes *changes, st_trace *before, st_run *now, st_erro
     st_log_free(&logs[0]);
     st_log_free(&logs[1]);
     return read;
+}
+
+bool st_changes_point_to_code(const st_changes *changes)
+{
+    return changes->knows_sources ? changes->in_sources || changes->in_command : changes->code.count > 0;
 }
 
 void st_changes_free(st_changes *changes)

@@ -40,11 +40,12 @@ static bool read_baseline(checker *self, st_error *error)
     snprintf(self->result->commit.id, sizeof self->result->commit.id, "%s", commit ? commit : "");
     free(commit);
     self->result->is_dirty = st_trace_figure(&good->run, "dirty", 0);
+    self->result->is_deterministic = st_trace_figure(&good->run, "deterministic", 0);
     /* Hashing changes the rounding of a few operators, so both runs hash the same steps. */
     self->events = st_trace_setting(good, "events");
     self->first = (st_run_order){
         .options = {self->order->command, self->events, .hang_timeout = self->order->hang_timeout,
-                    .deterministic = st_trace_figure(&good->run, "deterministic", 0),
+                    .deterministic = self->result->is_deterministic,
                     .launch_ring = st_trace_figure(&good->run, "launch_ring", 0)},
         .checkout = &self->home,
         .name = "the new run",
@@ -184,12 +185,11 @@ static void find_cause(checker *self, bool has_events)
                                               : ", and the result with it"));
     else
         st_rule(self->ruling, ST_CAUSE_CODE, NULL);
-    if (self->ruling->cause == ST_CAUSE_CODE && !changes->code.count)
+    if (self->ruling->cause == ST_CAUSE_CODE && !st_changes_point_to_code(changes))
         st_verdict_note(
             &self->ruling->verdict,
-            st_format(
-                "Two runs gave the new result, but no commit, argument or source file is known to differ. "
-                "Look at the job's data, compiled code and variables."));
+            st_format("Two runs gave the new result, but no argument or source file is known to differ. "
+                      "Look at the job's configuration, data, compiled code and variables."));
 }
 
 static void explain_parting(checker *self)
@@ -278,7 +278,8 @@ static void conclude(checker *self)
     char *place = st_describe_place(verdict);
     st_rule(self->ruling, ST_CAUSE_CODE,
             st_format("%s: %s",
-                      self->ruling->changes.code.count ? "the code changed the result" : "the result changed",
+                      st_changes_point_to_code(&self->ruling->changes) ? "the code changed the result"
+                                                                       : "the result changed",
                       place));
     free(place);
 }

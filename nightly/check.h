@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     st_ruling ruling;
     st_commit commit; /* the baseline's */
-    bool is_dirty, was_rebuilt, was_accepted;
+    bool is_dirty, is_deterministic, was_rebuilt, was_accepted;
 } st_check_result;
 
 /* `result` starts zeroed. Free its ruling even if this fails. */

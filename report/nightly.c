@@ -95,12 +95,14 @@ bool st_report_check(const st_reporter *reporter, const st_check_result *result,
         add_labelled(&details, "Changed in the code", &result->ruling.changes.code);
     json_object *object = NULL;
     if (reporter == &st_json_reporter)
-        object = ST_JSON_EXTEND(ruling_object(&result->ruling),
-                                {"baseline", ST_JSON({"path", st_json_text(summary.subject)},
-                                                     {"commit", commit_id(&result->commit)},
-                                                     {"dirty", json_object_new_boolean(result->is_dirty)})},
-                                {"rebuilt", json_object_new_boolean(result->was_rebuilt)},
-                                {"accepted", json_object_new_boolean(result->was_accepted)});
+        object = ST_JSON_EXTEND(
+            ruling_object(&result->ruling),
+            {"baseline",
+             ST_JSON({"path", st_json_text(summary.subject)}, {"commit", commit_id(&result->commit)},
+                     {"dirty", json_object_new_boolean(result->is_dirty)},
+                     {"deterministic", json_object_new_boolean(result->is_deterministic)})},
+            {"rebuilt", json_object_new_boolean(result->was_rebuilt)},
+            {"accepted", json_object_new_boolean(result->was_accepted)});
     return report(&result->ruling, object, &details, files, summary, error);
 }
 

@@ -36,6 +36,7 @@ def find_commit(results: Path, check: Result) -> Result:
         print("steptrace: the baseline has no commit. Next: set good-commit", file=sys.stderr)
         return {}
     options = [f"--{name}={INPUTS[name]}" for name in ("build", "link") if INPUTS[name]]
+    options += [] if check["baseline"]["deterministic"] else ["--no-deterministic"]
     steps = [
         each["step"] for each in (*check["findings"], check["symptom"]) if each and each["step"] is not None
     ]

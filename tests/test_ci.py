@@ -115,6 +115,15 @@ def test_the_action_names_the_commit_step_kernel_and_line(project):
     assert git(project, "status", "--porcelain") == ""
 
 
+def test_the_search_follows_the_baselines_determinism(project):
+    refuses = "import os\nassert os.environ.get('STEPTRACE_DETERMINISTIC') != '1'\n"
+    commit(project, "train.py", refuses + TRAIN.format(factor=1))
+    steptrace("baseline", "-o", "ci/loose", "--no-deterministic", "--", "python", "train.py", cwd=project)
+    culprit = commit(project, "train.py", refuses + TRAIN.format(factor=2))
+    action = Runner(project, baseline="ci/loose", find_commit="true")
+    assert action.outputs["commit"] == culprit, action.log
+
+
 @pytest.mark.parametrize("fails", ["true", "false"])
 def test_inconclusive_fails_the_action_unless_it_is_told_not_to(project, fails):
     commit(project, "train.py", "import a_missing_module")
