@@ -27,6 +27,9 @@ void *st_allocate(size_t count, size_t item_size);
 char *st_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 #define ST_ADD(array, item) st_need(ST_PUSH(array, item))
 
+/* For the command alone: states what its callers guarantee, whatever the input. */
+#define ST_GIVEN(claim) ((claim) ? (void)0 : __builtin_abort())
+
 /* Owned strings. */
 typedef ST_ARRAY(char *) st_strings;
 void st_strings_free(st_strings *strings);

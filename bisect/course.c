@@ -29,6 +29,7 @@ static void take_distance(follower *self, const st_log *log, const st_value *val
         st_need(st_map_set(&self->index, key, self->records.count));
         ST_ADD(self->records, 0);
     }
+    ST_GIVEN(self->records.items);
     double *record = &self->records.items[st_map_get(&self->index, key)];
     self->stage.jump = fmax(self->stage.jump, distance / fmax(*record, fmax(self->last_level, quietest)));
     *record = fmax(*record, distance);

@@ -35,6 +35,7 @@ static void note_length(containers *known, const char *name, int64_t length, int
         st_need(st_map_set(&known->index, key, known->all.count));
         ST_ADD(known->all, ((container){st_format("%s", name), length, length, step, -1}));
     }
+    ST_GIVEN(known->all.items);
     container *each = &known->all.items[st_map_get(&known->index, key)];
     each->length = length;
     if (length == each->usual) {

@@ -86,6 +86,7 @@ static bool place_at_fork(st_finding *finding, st_path_taken *paths, const char 
 static void paths_of_ranks(st_path_taken *paths, const side *sides, const st_traffic *traffic)
 {
     const st_entry *either = sides[0].party->call ? sides[0].party->call : sides[1].party->call;
+    ST_GIVEN(either);
     const char *channel = st_log_text(&traffic->calls, either->module);
     bool share_it = sides[0].party->call && sides[1].party->call
                         ? sides[0].party->call->module == sides[1].party->call->module

@@ -205,6 +205,7 @@ static void check_read(search *self, const st_gauge gauges[ST_SIDES], const st_v
         return;
     trail *trails[ST_SIDES] = {trail_of(&self->walkers[ST_GOOD], twin),
                                trail_of(&self->walkers[ST_BAD], value)};
+    ST_GIVEN(trails[ST_GOOD] && trails[ST_BAD]);
     int side = trails[ST_BAD]->lone_writer ? ST_BAD : ST_GOOD;
     double before = fmax(fmax(trails[ST_GOOD]->distance, trails[ST_BAD]->distance), self->on_host);
     leap found = {&gauges[ST_BAD], value, distance, fmax(before, recent_noise(self)), true, false};

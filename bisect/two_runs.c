@@ -83,6 +83,7 @@ static const st_entry *in_bad_run(const search *self, st_origin origin)
 {
     if (origin.side == ST_BAD)
         return origin.entry;
+    ST_GIVEN(self->divergence);
     const st_side *good = &self->divergence->sides[ST_GOOD];
     size_t twin = good->twins[st_log_index(good->flow.log, origin.entry)];
     return twin == ST_NONE ? NULL : &self->divergence->sides[ST_BAD].flow.log->entries.items[twin];

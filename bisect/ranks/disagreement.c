@@ -282,6 +282,7 @@ void st_disagreement_judge(st_disagreement *found, const st_traffic *traffic)
         if (party->side != found->witness->side &&
             (!found->culprit || st_map_get(&sizes, party->side) > st_map_get(&sizes, found->culprit->side)))
             found->culprit = party;
+    ST_GIVEN(found->culprit); /* there are two sides */
     if (st_map_get(&sizes, found->culprit->side) < st_map_get(&sizes, found->witness->side))
         found->reason = "it is in the minority";
     else

@@ -319,7 +319,7 @@ bool st_standstill_find(st_standstill *standstill, st_trace *trace, const st_out
         standstill->kind = ST_MISMATCH;
     else if (!is_well && !has_raised && !has_gap)
         look_at_waits(&self);
-    if (standstill->kind == ST_MISMATCH)
+    if (standstill->kind == ST_MISMATCH && standstill->disagreement.culprit)
         standstill->cause = standstill->disagreement.culprit->rank;
     return true;
 }
