@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "cli/cli.h"
+#include "replay/processes.h"
 
 #include <errno.h>
 #include <string.h>
@@ -99,6 +100,7 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+    st_spare_inherited_children();
     int status = dispatch(argc, argv);
     if (fflush(stdout) == 0)
         return status;

@@ -1,6 +1,8 @@
 #include "replay/processes.h"
 
+#include "base/array.h"
 #include "base/files.h"
+#include "base/map.h"
 
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -56,16 +58,33 @@ static size_t reap(st_process *ranks, size_t count)
     return running;
 }
 
-/* Ending a child hands its own children over. */
-void st_end_descendants(void)
+static st_map inherited;
+
+static FILE *open_children(void)
 {
     st_path path;
     st_path_set(path, "/proc/self/task/%d/children", getpid());
+    return fopen(path, "re");
+}
+
+void st_spare_inherited_children(void)
+{
+    FILE *children = open_children();
+    for (int child; children && fscanf(children, "%d", &child) == 1;)
+        st_need(st_map_set(&inherited, (uint64_t)child, 0));
+    if (children)
+        fclose(children);
+}
+
+/* Ending a child hands its own children over. */
+void st_end_descendants(void)
+{
     for (bool found = true; found;) {
-        FILE *children = fopen(path, "re");
-        int child = 0;
-        found = children && fscanf(children, "%d", &child) == 1 && child > 0 && kill(child, SIGKILL) == 0 &&
-                waitpid(child, NULL, 0) == child;
+        FILE *children = open_children();
+        found = false;
+        for (int child; children && !found && fscanf(children, "%d", &child) == 1;)
+            found = child > 0 && st_map_get(&inherited, (uint64_t)child) == ST_NONE &&
+                    kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child;
         if (children)
             fclose(children);
     }

@@ -35,6 +35,10 @@ void st_supervision_enter_attended(const st_supervision *supervision);
 /* Whether such a signal is waiting. It is left for st_supervision_end. */
 bool st_is_interrupted(void);
 
+/* Before the first fork. A command that a shell became has that shell's children, such as the `tee` of
+ * `> >(tee log)`, and they are not its own to end. */
+void st_spare_inherited_children(void);
+
 void st_end_descendants(void);
 
 /* Waits for the ranks and then ends all their descendants. False if the time ran out, or if `gives_up`, which

@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -51,11 +52,22 @@ def _switches() -> Iterator[tuple[str, object]]:
         yield "TF32 in convolutions", backends.cudnn.conv.fp32_precision == "tf32"
 
 
+def _built_on_torch() -> Iterator[tuple[str, object]]:
+    """The other installed packages that import torch. Lazy modules, which asking would load, are left out."""
+    loaded = {name: vars(each) for name, each in list(sys.modules.items()) if type(each) is ModuleType}
+    users = {name.partition(".")[0] for name, members in loaded.items() if members.get("torch") is torch}
+    for name in sorted(users.intersection(loaded).difference(_PACKAGES)):
+        version, path = loaded[name].get("__version__"), loaded[name].get("__file__")
+        if isinstance(version, str) and isinstance(path, str) and "-packages/" in path:
+            yield name, version
+
+
 def _settings() -> Iterator[tuple[str, object]]:
     yield "python", platform.python_version()
     for name in _PACKAGES:
         if name in sys.modules:
             yield name, getattr(sys.modules[name], "__version__", "unknown")
+    yield from _built_on_torch()
     yield "processor", f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     yield "processor model", _processor_model()
     yield "threads", torch.get_num_threads()
