@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import h5py
 import pytest
 from repository import COMPILE, Repository, blamed
-from support import BUILD, ROOT, STEPTRACE, contents, launched, marked_line, record, slow, steptrace
+from support import BUILD, ROOT, STEPTRACE, contents, launched, marked_line, record, run, slow, steptrace
 
 CHANGE = (7, 0, "scale", "training/nightly.c", marked_line("nightly.c", "change"))
 GELU = ("aten.gelu", "training/nightly_model.py", marked_line("nightly_model.py", "change"))
@@ -220,6 +220,13 @@ def test_nothing_is_left_behind(repo, ending):
     assert ending == signal.SIGKILL or not list(repo.scratch.iterdir())
 
 
+def test_processes_of_the_calling_shell_are_left_alone(repo):
+    baseline(repo)
+    script = '"$0" check base --json -- ./job change=0 > >(cat)'
+    ended = run("bash", "-c", script, STEPTRACE, cwd=repo.directory, env=repo.environment())
+    assert (ended.returncode, json.loads(ended.stdout)["replay"]["fidelity"]) == (1, "exact")
+
+
 def test_git_bisect_run_skips_what_does_not_run(repo, tmp_path):
     repo.report("baseline", "-o", tmp_path / "base", "--", "./job", status=0)
     repo.commit("Break", "nightly.c", "int main", "int mane")
@@ -273,6 +280,23 @@ def test_pytorch_job_without_a_seed_is_not_deterministic(tmp_path):
     repo = Repository(tmp_path, "nightly.py", "nightly_model.py")
     baseline(repo, job=torch_job(1, 5, "unseeded"))
     check(repo, *torch_job(1, 5, "unseeded"), status=125, cause="nondeterminism")
+
+
+@pytest.mark.exhaustive
+def test_packages_and_data_are_not_taken_for_the_code(tmp_path):
+    repo = Repository(tmp_path, "nightly.py", "nightly_model.py")
+    repo.commit("Use a package", "nightly.py", "import Model\n", "import Model\nimport layers\n")
+    package = tmp_path / "site-packages" / "layers.py"
+    package.parent.mkdir()
+    package.write_text("import torch\n__version__ = '1'")
+    baseline(repo, job=torch_job(1, 2), PYTHONPATH=str(package.parent))
+    repo.commit("Keep the baseline")
+    (repo.directory / "data/offset.txt").write_text("0.5")
+    verdict = check(repo, *torch_job(1, 2), status=1, cause="code", PYTHONPATH=str(package.parent))
+    assert verdict["summary"].startswith("the result changed") and "data" in " ".join(verdict["notes"])
+    package.write_text("import torch\n__version__ = '2.0'")
+    verdict = check(repo, *torch_job(1, 2), status=125, cause="environment", PYTHONPATH=str(package.parent))
+    assert verdict["changes"]["environment"] == ["layers: 1, now 2.0"]
 
 
 @pytest.mark.exhaustive
