@@ -22,9 +22,9 @@ void st_line(FILE *to, const char *format, ...) ST_PRINTF(2);
 
 typedef enum {
     ST_STRONG,
-    ST_GOOD,
+    ST_REASSURING,
     ST_DOUBTFUL,
-    ST_BAD
+    ST_ALARMING
 } st_tone;
 
 /* The same, in colour if `to` is a terminal and NO_COLOR is not set. */

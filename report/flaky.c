@@ -20,7 +20,7 @@ static void print_way(const st_way *way)
 void st_print_flakiness(const st_flakiness *result)
 {
     if (result->passes + result->failures)
-        st_heading(stdout, result->failures ? ST_BAD : ST_STRONG,
+        st_heading(stdout, result->failures ? ST_ALARMING : ST_STRONG,
                    "Step %" PRId64 " failed in %" PRId64 " of %" PRId64
                    " repeats. With 95%% confidence, its failure rate is %g%% to %g%%.",
                    result->step, result->failures, result->failures + result->passes,

@@ -197,7 +197,7 @@ static void print_run(const st_pack *pack, const st_pack_run *run)
         st_print_verdict(stdout, replay->rounding);
     print_verdict(pack);
     print_applied(pack);
-    st_heading(stdout, replay->fidelity == ST_DIVERGED ? ST_BAD : ST_GOOD,
+    st_heading(stdout, replay->fidelity == ST_DIVERGED ? ST_ALARMING : ST_REASSURING,
                "Step %" PRId64 " of rank %" PRId64 ": %s. %" PRId64 " of %" PRId64
                " events were run and checked.",
                pack->step, pack->rank, st_fidelity_name(replay->fidelity), run->ran, pack->events);

@@ -34,8 +34,8 @@ void st_print_source(FILE *to, const st_source *source)
 
 void st_print_symptom(FILE *to, const char *label, const st_symptom *symptom)
 {
-    st_heading(to, ST_BAD, "%s step %" PRId64 ", rank %" PRId64 ": %.*s", label, symptom->step, symptom->rank,
-               (int)strcspn(symptom->message, "\n"), symptom->message);
+    st_heading(to, ST_ALARMING, "%s step %" PRId64 ", rank %" PRId64 ": %.*s", label, symptom->step,
+               symptom->rank, (int)strcspn(symptom->message, "\n"), symptom->message);
     st_print_source(to, &symptom->source);
 }
 
@@ -149,7 +149,7 @@ void st_print_replay(FILE *to, int64_t step, const st_replay *replay)
 {
     if (replay->rounding)
         st_print_verdict(to, replay->rounding);
-    st_heading(to, replay->fidelity == ST_DIVERGED ? ST_BAD : ST_GOOD,
+    st_heading(to, replay->fidelity == ST_DIVERGED ? ST_ALARMING : ST_REASSURING,
                "Step %" PRId64 ": %s. %" PRId64 " events hashed, %" PRId64 " steps run.", step,
                st_fidelity_name(replay->fidelity), replay->events, replay->steps_run);
     char *varying = replay->varying ? st_describe_event(&replay->varying_log, replay->varying) : NULL;
@@ -208,7 +208,7 @@ void st_print_verdict(FILE *to, const st_verdict *verdict)
         st_line(to, "The environments differ:");
     st_print_indented(to, &verdict->differences);
     if (verdict->conclusion != ST_FOUND)
-        st_heading(to, verdict->conclusion == ST_CLEAN ? ST_GOOD : ST_DOUBTFUL, "%s: %s.",
+        st_heading(to, verdict->conclusion == ST_CLEAN ? ST_REASSURING : ST_DOUBTFUL, "%s: %s.",
                    verdict->conclusion == ST_CLEAN ? "Clean" : "Inconclusive", verdict->reason);
     for (size_t i = 0; i < verdict->findings.count; i++) {
         const st_finding *finding = &verdict->findings.items[i];
@@ -241,7 +241,7 @@ static void print_verification(const char *path, const st_verification *result)
     if (result->problems.count)
         puts("Next: copy the trace again from its source. Steps that do not need those files still replay.");
     else
-        st_heading(stdout, ST_GOOD, "%s is intact: %zu files, with %.1f MB of tensors checked.", path,
+        st_heading(stdout, ST_REASSURING, "%s is intact: %zu files, with %.1f MB of tensors checked.", path,
                    result->files, (double)result->bytes / 1e6);
 }
 
