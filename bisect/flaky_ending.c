@@ -2,6 +2,7 @@
 
 #include "base/value.h"
 #include "replay/ending.h"
+#include "replay/symptom.h"
 #include "store/cursor.h"
 
 #include <stdlib.h>
@@ -24,18 +25,6 @@ typedef struct {
     const st_entry *entry; /* where, or NULL if the rank never began the step */
 } rank_ending;
 
-static const st_entry *find_non_finite(const st_log *log, int64_t step)
-{
-    ST_EACH_ENTRY (entry, log)
-        ST_EACH_VALUE (value, log, entry)
-            if (entry->step == step && entry->kind != STEPTRACE_SNAPSHOT &&
-                !(entry->flags & STEPTRACE_WARM_UP) &&
-                (value->role == STEPTRACE_LOSS ? st_non_finite(&value->summary)
-                                               : value->role == STEPTRACE_WEIGHT && value->summary.nans))
-                return entry;
-    return NULL;
-}
-
 static const st_entry *last_place(const st_log *log, int64_t step)
 {
     const st_entry *last = st_find_unfinished(log);
@@ -52,7 +41,7 @@ static rank_ending end_of_rank(const st_rank_replay *rank, int64_t step)
     const st_log *log = &rank->log;
     const st_entry *faulted = st_find_flagged_event(log, STEPTRACE_FAULTED);
     const st_entry *failure = st_find_entry(log, -1, STEPTRACE_FAILURE);
-    const st_entry *non_finite = find_non_finite(log, step);
+    const st_entry *non_finite = st_find_non_finite_result(log, step);
     bool has_finished = st_find_entry(log, step, STEPTRACE_UPDATE) != NULL;
     if (faulted)
         return (rank_ending){FAULT, rank, faulted};

@@ -6,6 +6,7 @@
 #include "bisect/experiments.h"
 #include "bisect/ranks/exchanges.h"
 #include "bisect/rounding_search.h"
+#include "bisect/suspects.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -28,12 +29,6 @@ typedef struct {
     st_entry seen_at; /* the point where the runs were first seen to differ */
     bool is_computed; /* the origin is an event with equal inputs and different outputs */
 } search;
-
-/* A value of the records whose difference may explain a later one. */
-typedef struct {
-    uint16_t role;
-    char *name;
-} suspect;
 
 static void forget(search *self)
 {
@@ -202,71 +197,13 @@ static bool settle(search *self)
     return true;
 }
 
-static bool has_advanced(const st_log *log, const char *generator)
-{
-    const st_value *first = NULL;
-    ST_EACH_ENTRY (entry, log) {
-        const st_value *state =
-            st_entry_is_point(entry) ? st_value_find(log, entry, STEPTRACE_RNG, generator) : NULL;
-        first = first ? first : state;
-        if (state && !st_digest_equal(state->summary.digest, first->summary.digest))
-            return true;
-    }
-    return false;
-}
-
-static bool could_explain(const st_log *log, const st_value *value, st_origin origin)
-{
-    bool in_update = origin.entry->phase == STEPTRACE_PHASE_UPDATE;
-    if (value->role == STEPTRACE_HYPERPARAMETER)
-        return in_update && origin.kind != ST_ORIGIN_OUTSIDE;
-    if (value->role == STEPTRACE_MODE)
-        return origin.kind != ST_ORIGIN_OUTSIDE && (origin.entry->module || in_update);
-    /* The draws of torch's own generators are events, unless a data loader made them. */
-    const char *name = st_log_text(log, value->name);
-    return value->role == STEPTRACE_RNG && !in_update && has_advanced(log, name) &&
-           (origin.kind == ST_ORIGIN_OUTSIDE || strncmp(name, "torch", 5) != 0);
-}
-
-/* Host state that differs at the last point that holds it, up to where the runs were seen to differ. */
-static suspect find_host_suspect(const search *self, st_origin origin, const st_entry *seen_at)
-{
-    const st_log *good = &self->windows[ST_GOOD].replay.log;
-    const st_log *bad = &self->windows[ST_BAD].replay.log;
-    for (const st_entry *point = seen_at + 1;
-         point > bad->entries.items && point[-1].step == seen_at->step;) {
-        const st_entry *twin = st_entry_is_point(--point) ? st_twin_point(bad, point, good) : NULL;
-        for (size_t i = 0; twin && i < point->value_count; i++) {
-            const st_value *value = &bad->values.items[point->first_value + i];
-            const st_value *other =
-                could_explain(bad, value, origin) ? st_value_twin(good, twin, bad, value, i) : NULL;
-            if (other && !st_value_same(good, other, bad, value))
-                return (suspect){value->role, st_format("%s", st_log_text(bad, value->name))};
-        }
-        if (twin && point->kind == STEPTRACE_CALL)
-            break;
-    }
-    return (suspect){0};
-}
-
-static suspect find_suspect(const search *self, st_origin origin, const st_entry *seen_at)
-{
-    const st_flow *flow = &self->divergence->sides[origin.side].flow;
-    const st_value *name = origin.kind == ST_ORIGIN_OUTSIDE ? st_flow_name(flow, origin.value, false) : NULL;
-    if (name && (name->role < STEPTRACE_VARIABLE || name->flags & STEPTRACE_LONG_LIVED))
-        return (suspect){name->role, st_format("%s", st_log_text(flow->log, name->name))};
-    bool is_final = origin.kind == ST_ORIGIN_COMPUTED || origin.kind == ST_ORIGIN_GENERATOR ||
-                    origin.kind == ST_ORIGIN_UNSEEN || origin.entry->kind == STEPTRACE_HOST;
-    return is_final ? (suspect){0} : find_host_suspect(self, origin, seen_at);
-}
-
 static bool is_before(st_origin a, st_origin b)
 {
     return a.entry->step < b.entry->step || a.position <= b.position;
 }
 
 /* Goes to where a suspect parted. `origin` becomes its origin if that is no later than the one it had. */
-static bool pursue(search *self, suspect who, st_origin *origin, const st_entry **point, st_error *error)
+static bool pursue(search *self, st_suspect who, st_origin *origin, const st_entry **point, st_error *error)
 {
     st_place parted;
     int64_t shown = self->windows[ST_BAD].request.last;
@@ -322,7 +259,7 @@ static bool report_origins(search *self, st_origin origin, const st_entry *point
             break;
         }
         st_verdict_insert(self->verdict, 0, finding);
-        suspect who = find_suspect(self, origin, point);
+        st_suspect who = st_find_suspect(self->divergence, origin, point);
         bool ran = !who.name || pursue(self, who, &origin, &point, error);
         free(who.name);
         if (!ran || !who.name)

@@ -7,15 +7,16 @@
 
 #include <sys/wait.h>
 
-static bool has_non_finite_result(const st_log *log, int64_t first)
+const st_entry *st_find_non_finite_result(const st_log *log, int64_t first)
 {
     ST_EACH_ENTRY (entry, log)
         ST_EACH_VALUE (value, log, entry)
             if (entry->step >= first && st_entry_is_point(entry) && entry->kind != STEPTRACE_SNAPSHOT &&
+                !(entry->flags & STEPTRACE_WARM_UP) &&
                 (value->role == STEPTRACE_LOSS ? st_non_finite(&value->summary)
                                                : value->role == STEPTRACE_WEIGHT && value->summary.nans))
-                return true;
-    return false;
+                return entry;
+    return NULL;
 }
 
 static bool is_same_text(const st_log *a, st_string first, const st_log *b, st_string second)
@@ -73,8 +74,8 @@ static st_reproduction check_rank(const st_trace *trace, const st_request *reque
                       (!again && (!hung || trace->world_size > 1) && ends_alike(trace, trial, own)));
     if (failure && st_is_communication_error(recorded, failure))
         return judged(again && st_is_communication_error(&own->log, again));
-    if (has_non_finite_result(recorded, request->first))
-        return judged(has_non_finite_result(&own->log, request->first));
+    if (st_find_non_finite_result(recorded, request->first))
+        return judged(st_find_non_finite_result(&own->log, request->first) != NULL);
     return ST_NO_SYMPTOM;
 }
 
