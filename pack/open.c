@@ -4,6 +4,7 @@
 #include "pack/pack.h"
 #include "store/cursor.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <json.h>
 #include <stdlib.h>
@@ -75,7 +76,7 @@ static void note_event(stock *self, const st_entry *entry, json_object *step, bo
     if (at == ST_NONE)
         return;
     const st_entry *event = &pack->log.entries.items[at];
-    bool is_custom = is_call && strncmp(member(step, "op"), "aten.", strlen("aten.")) != 0;
+    bool is_custom = is_call && fnmatch("@(aten|fsdp).*", member(step, "op"), FNM_EXTMATCH) != 0;
     if (is_custom)
         add_custom(&pack->custom, st_log_text(&pack->log, event->name));
     st_need(st_map_set(&self->reasons, ordinal, self->whys.count));

@@ -91,7 +91,8 @@ def test_sound_operators_stay_within_the_limit(tmp_path):
     assert 0 < max(each.get("error", 0) for _, each in figures) < 32
     unjudged = {name for name, each in figures if "unjudged" in each}
     assert {"aten.nextafter", "aten.bernoulli_", "aten.argmax"} <= unjudged
-    assert not {"aten._fused_adamw_", "aten.convolution_backward", "aten._to_copy"} & unjudged
+    assert not {"aten._fused_adamw_", "aten.convolution_backward"} & unjudged
+    assert any(name == "aten._to_copy" and "error" in each for name, each in figures)
 
 
 @pytest.mark.parametrize(("flags", "said"), [slow(["--rounding"], "off by"), slow([], "another result")])

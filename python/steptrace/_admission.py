@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+# The namespaces that need PyTorch alone, with the module that registers each.
+OWN = {"aten": "torch", "fsdp": "torch.distributed.fsdp"}
 _PLAIN_TYPES = {"Tensor", "int", "SymInt", "float", "bool", "number", "complex", "Device", "Generator"}
 # PyTorch's own arguments whose text chooses an algorithm or is a message. Any other text could be a path.
 _CHOICES = {

@@ -26,9 +26,9 @@ def _detach(work: Callable[[], None]) -> None:
 def _serve(descriptor: int) -> None:
     client = Connection(descriptor)
     while True:  # until the client's end raises EOFError
-        call = client.recv()
+        call = client.recv_bytes()
         try:
-            client.send(_reference.measure(call))
+            client.send(_reference.measure(pickle.loads(call)))
         except Exception as error:
             client.send({"unjudged": f"the reference failed with {type(error).__name__}"})
 

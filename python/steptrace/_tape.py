@@ -205,7 +205,7 @@ class Taper(Observer):
             self._generators[identity] = self._generators[identity][0], _randomness.state_of(event.generator)
         outputs = [tensor for _, _, tensor in _operators.outputs(event.bound, result)]
         # A runner may lack a custom operator, and then needs what it wrote.
-        stores = self._keeps(event) or not event.operator.name.startswith("aten.")
+        stores = self._keeps(event) or event.operator.name.partition(".")[0] not in _admission.OWN
         for span in _spans(outputs):
             if account := vars(span.storage).get("_steptrace_account"):
                 account.follow_growth(span.storage)

@@ -99,7 +99,9 @@ class Runner:
     def _admit(name: str, custom: set[str]) -> Any:
         """All operators are admitted before the first runs. None is one whose effects are applied."""
         namespace = name.partition(".")[0]
-        function = _admission.find(name) if namespace == "aten" or namespace in custom else None
+        if namespace in _admission.OWN:
+            importlib.import_module(_admission.OWN[namespace])
+        function = _admission.find(name) if namespace in _admission.OWN or namespace in custom else None
         if function is None or _admission.is_tensor_operator(function):
             return function
         raise ValueError(f"it calls {name}, and a pack may call only operators on tensors")
