@@ -12,6 +12,7 @@
 static const double leap_of_kernel = 64;
 static const double leap_of_edit = 16;
 static const double doubtful_leap = 4;
+static const double doubtful_leap_of_kernel = 8;
 static const double least_distance = 1e-4;
 static const double least_distance_of_norms = 1e-3;
 static const double hidden_by_norms = 16; /* how much more noise there may be than they show */
@@ -169,14 +170,17 @@ static st_finding *weigh(const search *self, const leap *found)
 {
     double height = height_of(found);
     double needed = found->is_edit ? leap_of_edit : leap_of_kernel;
-    if (self->culprit->kind || !(height > (found->is_edit ? doubtful_leap : needed)))
+    double notable = found->is_edit                ? doubtful_leap
+                     : found->distance.is_sketched ? doubtful_leap_of_kernel
+                                                   : needed;
+    if (self->culprit->kind || !(height > notable))
         return NULL;
     st_finding *doubt = self->doubt->kind ? NULL : self->doubt;
     /* Equal norms do not make equal inputs: an earlier kernel may have moved elements about. */
     if (!found->distance.is_sketched)
         return found->has_equal_inputs && found->seen_at->is_judged ? self->culprit : doubt;
     bool goes_on = spreads(self, found->seen_at->entry, found->noise);
-    if (!goes_on && found->distance.broad > unrelated)
+    if (!goes_on && (found->distance.broad > unrelated || (!found->is_edit && height <= needed)))
         return NULL;
     return height > needed && (goes_on || found->is_edit) ? self->culprit : doubt;
 }

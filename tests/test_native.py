@@ -102,7 +102,7 @@ def test_sanitizer_command_replays_the_step(tmp_path):
     record(tmp_path / "a run", [TRAINER, "illegal"], status=1, env=on_mock())
     command = shlex.split(report("bisect", tmp_path / "a run", status=1)["next"])
     tool = tmp_path / "compute-sanitizer"
-    tool.write_text('#!/bin/sh\necho "tool: $*"; shift 2; exec "$@"\n')
+    tool.write_text('#!/bin/sh\necho "tool: $*"; shift 2; "$@"; exit $?\n')
     tool.chmod(0o755)
     result = run(*command, env=environment(PATH=f"{tmp_path}:{Path(STEPTRACE).parent}:/usr/bin:/bin"))
     assert f"tool: --tool memcheck {TRAINER} illegal" in result.stderr

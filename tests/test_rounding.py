@@ -84,6 +84,14 @@ def test_replay_on_another_machine_differs_by_rounding(good):
 
 
 @pytest.mark.exhaustive
+def test_error_that_creeps_up_in_a_custom_operator_is_not_clean(good, tmp_path):
+    bad = noisy(tmp_path / "bad", "convolution --plant custom --size 0.000128 --doubling", "threads")
+    result = support.steptrace("bisect", good("convolution"), bad)
+    assert result.returncode in (1, 125), result.stdout
+    assert "test.squash, forward" in result.stdout
+
+
+@pytest.mark.exhaustive
 def test_sound_operators_stay_within_the_limit(tmp_path):
     record(tmp_path / "run", job("awkward.py"))
     replay = report("replay", tmp_path / "run", "--step", 0, "--rounding", "--list", status=0)
