@@ -5,6 +5,7 @@ import pty
 import runpy
 import select
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -37,12 +38,13 @@ class Terminal:
     def __init__(self, *arguments):
         self.child, self.fd = pty.fork()
         if self.child == 0:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # tests that run in the background ignore it
             os.execve(STEPTRACE, [STEPTRACE, *map(str, arguments)], environment(TERM="dumb"))
         self.seen = b""
 
     def expect(self, text, then=""):
         while text.encode() not in self.seen:
-            assert select.select([self.fd], [], [], 600)[0], self.seen
+            assert select.select([self.fd], [], [], 180)[0], self.seen
             try:
                 self.seen += os.read(self.fd, 4096)
             except OSError:
