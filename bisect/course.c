@@ -36,18 +36,14 @@ static void take_distance(follower *self, const st_log *log, const st_value *val
     ST_ADD(self->distances, distance);
 }
 
-static bool is_float(const st_log *log, const st_value *value)
-{
-    return strstr(st_log_text(log, value->dtype), "float") != NULL;
-}
-
 static bool is_beyond_rounding(follower *self, const st_log *log, const st_entry *point,
                                const st_value *value, const st_value *other, bool same)
 {
     if (value->role == STEPTRACE_INPUT ||
         (point->kind == STEPTRACE_SNAPSHOT && st_role_is_state_tensor(value->role)))
         return !same && !st_value_is_text(log, value) &&
-               (!is_float(log, value) || st_value_distance(value, other) > beyond_rounding);
+               (!st_number_is_float(st_value_number(log, value)) ||
+                st_value_distance(value, other) > beyond_rounding);
     /* Other generators may serve only a logger, and one that nobody seeded differs from the start. */
     bool is_torchs = value->role == STEPTRACE_RNG && strncmp(st_log_text(log, value->name), "torch", 5) == 0;
     if (!is_torchs && value->role != STEPTRACE_HYPERPARAMETER && value->role != STEPTRACE_MODE)

@@ -1,9 +1,9 @@
 #include "device/checkup.h"
 
 #include "base/files.h"
+#include "device/coverage.h"
 #include "device/device.h"
 #include "device/driver.h"
-#include "device/probe/coverage.h"
 
 #include <dlfcn.h>
 #include <glob.h>

@@ -93,7 +93,8 @@ static void ignore_error(void *data, const char *message, int number)
     (void)data, (void)message, (void)number;
 }
 
-void st_place_at_caller(struct steptrace_site *site)
+/* From the native stack's debug information. Leaves the site alone if there is none. */
+static void place_at_caller(struct steptrace_site *site)
 {
     static struct backtrace_state *_Atomic state;
     if (!state)
@@ -115,7 +116,7 @@ void st_locate(struct steptrace_site *site)
     if (locate)
         locate(site);
     else if (session->is_native)
-        st_place_at_caller(site);
+        place_at_caller(site);
 }
 
 struct steptrace_entry *steptrace_private_begin(uint32_t kind, const char *name, void *stream)

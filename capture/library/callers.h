@@ -4,11 +4,8 @@
 
 #include "steptrace.h"
 
-/* Both set the site's file, line and code, with strings that last. */
+/* Sets the site's file, line and code, with strings that last. */
 void st_place_at(struct steptrace_site *site, const char *file, int line);
-
-/* From the native stack's debug information. Leaves the site alone if there is none. */
-void st_place_at_caller(struct steptrace_site *site);
 
 /* The adapter's locator if there is one, and otherwise the native stack. */
 void st_locate(struct steptrace_site *site);

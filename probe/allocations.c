@@ -1,6 +1,6 @@
 /* Where buffers begin and end, and which are fresh. */
 #include "device/device.h"
-#include "device/probe/work.h"
+#include "probe/work.h"
 
 #include <stdlib.h>
 

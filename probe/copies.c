@@ -1,5 +1,5 @@
 /* Copies and memsets, in every variant that the driver has. */
-#include "device/probe/work.h"
+#include "probe/work.h"
 
 /* Either end is 0 where it is the host, an array or a constant. */
 typedef struct {

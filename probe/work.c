@@ -1,4 +1,4 @@
-#include "device/probe/work.h"
+#include "probe/work.h"
 
 #include "device/device.h"
 

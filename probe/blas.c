@@ -1,4 +1,4 @@
-#include "device/probe/blas.h"
+#include "probe/blas.h"
 
 #include "base/array.h"
 #include "base/log.h"

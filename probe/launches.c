@@ -1,6 +1,6 @@
 /* Launches of kernels, graphs and host functions. */
-#include "device/probe/kernels.h"
-#include "device/probe/work.h"
+#include "probe/kernels.h"
+#include "probe/work.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * their streams, and the job must poll it until they are. Only then can a marker go behind them. */
 #include "base/array.h"
 #include "capture/library/flights.h"
-#include "device/probe/nccl_hooks.h"
+#include "probe/nccl_hooks.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef ST_BLAS_H
 #define ST_BLAS_H
 
-#include "device/probe/work.h"
+#include "probe/work.h"
 
 #include <cublasLt.h>
 #include <cublas_v2.h>

@@ -1,6 +1,6 @@
 /* The wrappers of cuBLAS: matrix products in full, and common other calls with their status. */
 #include "base/array.h"
-#include "device/probe/blas.h"
+#include "probe/blas.h"
 
 #define WRAPPER(name, parameters, arguments, ...) \
     ST_LIBRARY_HOOK(name, cublasStatus_t, (cublasHandle_t handle, ST_UNPACK parameters), "cublas" #name); \

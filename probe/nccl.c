@@ -1,5 +1,5 @@
 /* The wrappers of NCCL. */
-#include "device/probe/nccl_hooks.h"
+#include "probe/nccl_hooks.h"
 
 #define CALL(name, operation, parameters, arguments, from, sent, to, received, reduction, peer) \
     ST_NCCL_WRAPPER(name, (ST_UNPACK parameters, ncclComm_t comm, cudaStream_t stream), \

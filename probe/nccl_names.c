@@ -9,9 +9,9 @@
  * Those that PyTorch makes are counted apart, as torch-nccl, and logged only once other code uses them. */
 #include "base/array.h"
 #include "base/digest.h"
+#include "base/environment.h"
 #include "base/map.h"
-#include "base/steps.h"
-#include "device/probe/nccl_hooks.h"
+#include "probe/nccl_hooks.h"
 
 #include <dlfcn.h>
 #include <fnmatch.h>
@@ -51,18 +51,6 @@ bool st_nccl_is_pytorch(const void *caller)
     st_map_set(&callers, (uintptr_t)caller, answer);
     pthread_mutex_unlock(&lock);
     return answer;
-}
-
-static int64_t from_launcher(bool size)
-{
-    static const char *const variables[][2] = {{"RANK", "WORLD_SIZE"},
-                                               {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                               {"PMI_RANK", "PMI_SIZE"},
-                                               {"SLURM_PROCID", "SLURM_NTASKS"}};
-    for (size_t i = 0; i < ST_COUNT(variables); i++)
-        if (getenv(variables[i][0]))
-            return st_environment_count(variables[i][size], 0);
-    return 0;
 }
 
 /* The functions up to `st_nccl_name_by_id` need the lock. */
@@ -118,9 +106,10 @@ static const communicator *find_sibling(const communicator *each)
 static void choose_name(communicator *each, bool is_local)
 {
     const char *family = each->is_pytorchs ? "torch-nccl" : "nccl";
+    st_task task = st_own_task();
     if (is_local)
-        snprintf(each->name, sizeof each->name, "%s-rank%" PRId64, family, from_launcher(false));
-    else if (each->member.size == from_launcher(true))
+        snprintf(each->name, sizeof each->name, "%s-rank%" PRId64, family, task.index < 0 ? 0 : task.index);
+    else if (each->member.size == task.count)
         snprintf(each->name, sizeof each->name, "%s", family);
     else
         snprintf(each->name, sizeof each->name, "%s-%016" PRIx64, family, each->id);

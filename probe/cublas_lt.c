@@ -1,5 +1,5 @@
 /* The wrapper of cublasLtMatmul, which reads its descriptors back. */
-#include "device/probe/blas.h"
+#include "probe/blas.h"
 
 #define READ(getter, descriptor, attribute, into) \
     (ST_LIBRARY_FUNCTION(getter) && (descriptor) && \

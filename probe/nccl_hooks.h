@@ -3,7 +3,7 @@
 #define ST_NCCL_HOOKS_H
 
 #include "capture/library/collectives.h"
-#include "device/probe/work.h"
+#include "probe/work.h"
 
 #include <nccl.h>
 

@@ -3,7 +3,7 @@
 #define ST_KERNELS_H
 
 #include "base/array.h"
-#include "device/probe/hooks.h"
+#include "probe/hooks.h"
 
 typedef struct {
     size_t offset, size;

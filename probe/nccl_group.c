@@ -3,7 +3,7 @@
 #include "base/array.h"
 #include "capture/library/flights.h"
 #include "device/device.h"
-#include "device/probe/nccl_hooks.h"
+#include "probe/nccl_hooks.h"
 
 typedef struct {
     const void *data;

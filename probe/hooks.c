@@ -1,8 +1,8 @@
 /* Handing out wrappers in place of the real functions, and finding the real ones. */
-#include "device/probe/hooks.h"
+#include "probe/hooks.h"
 
 #include "base/array.h"
-#include "device/probe/coverage.h"
+#include "device/coverage.h"
 
 #include <dlfcn.h>
 #include <fnmatch.h>

@@ -1,4 +1,4 @@
-#include "device/probe/kernels.h"
+#include "probe/kernels.h"
 
 #include "base/digest.h"
 #include "base/map.h"

@@ -2,7 +2,7 @@
 #ifndef ST_WORK_H
 #define ST_WORK_H
 
-#include "device/probe/hooks.h"
+#include "probe/hooks.h"
 
 typedef struct {
     uint32_t wishes; /* 0 if the work is only passed on */
