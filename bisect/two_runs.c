@@ -129,6 +129,7 @@ bool st_blame_from_logs(st_verdict *verdict, const st_difference *difference, co
     compare_windows(&self);
     const st_entry *seen_at = point_at(&self, difference->first.place);
     st_origin origin = seen_at ? trace_back(&self, &seen_at, 0, NULL) : (st_origin){0};
+    ST_GIVEN(self.divergence);
     bool accuses =
         origin.kind && !st_value_is_anonymous(self.divergence->sides[origin.side].flow.log, origin.value);
     if (accuses)
