@@ -52,3 +52,18 @@ void st_strings_free(st_strings *strings)
     free(strings->items);
     *strings = (st_strings){0};
 }
+
+bool st_strings_contain(const st_strings *strings, const char *text)
+{
+    for (size_t i = 0; i < strings->count; i++)
+        if (strcmp(strings->items[i], text) == 0)
+            return true;
+    return false;
+}
+
+void st_join(char **text, const char *separator, const char *more)
+{
+    char *longer = *text ? st_format("%s%s%s", *text, separator, more) : st_format("%s", more);
+    free(*text);
+    *text = longer;
+}

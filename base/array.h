@@ -33,5 +33,9 @@ char *st_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Owned strings. */
 typedef ST_ARRAY(char *) st_strings;
 void st_strings_free(st_strings *strings);
+bool st_strings_contain(const st_strings *strings, const char *text);
+
+/* For the command alone: lengthens an owned text, which may be NULL and then gets no separator. */
+void st_join(char **text, const char *separator, const char *more);
 
 #endif

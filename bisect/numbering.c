@@ -1,6 +1,7 @@
 #include "bisect/numbering.h"
 
 #include "bisect/align.h"
+#include "replay/tape.h"
 
 #include <stdlib.h>
 
@@ -23,10 +24,7 @@ int64_t st_event_number(const st_log *log, const st_entry *event)
 /* Events are logged as they end, which on several threads is not the order in which they began. */
 const st_entry *st_numbered_event(const st_log *log, int64_t step, int64_t number)
 {
-    st_map by_ordinal = {0};
-    ST_EACH_ENTRY (entry, log)
-        if (entry->step == step && st_entry_is_work(entry))
-            st_need(st_map_set(&by_ordinal, (uint32_t)entry->ordinal, st_log_index(log, entry)));
+    st_map by_ordinal = st_index_work(log, step);
     size_t found = ST_NONE;
     for (size_t ordinal = 0; number >= 0 && ordinal < log->entries.count; ordinal++) {
         found = st_map_get(&by_ordinal, ordinal);
@@ -72,14 +70,6 @@ const st_entry *st_event_of_finding(const st_log *log, const st_finding *finding
     return from_end && from_end->line == finding->source.line ? from_end : NULL;
 }
 
-const st_finding *st_saved_finding_in(const st_saved *saved, int64_t step)
-{
-    for (size_t i = 0; i < saved->verdict.findings.count; i++)
-        if (saved->verdict.findings.items[i].step == step)
-            return &saved->verdict.findings.items[i];
-    return NULL;
-}
-
 static int64_t start_of(const st_log *replay)
 {
     ST_EACH_ENTRY (entry, replay)
@@ -90,17 +80,13 @@ static int64_t start_of(const st_log *replay)
 
 static bool has_snapshot(const st_trace *trace, int64_t step)
 {
-    const st_rank *rank = trace->ranks.items;
-    for (size_t i = 0; trace->ranks.count && i < rank->snapshots.count; i++)
-        if (rank->snapshots.items[i] == step)
-            return true;
-    return false;
+    return trace->ranks.count && st_rank_has_snapshot(trace->ranks.items, step);
 }
 
 void st_number_as_saved(st_request *request, const st_saved *saved, const st_trace *trace)
 {
     int64_t step = request->last;
-    const st_finding *finding = st_saved_finding_in(saved, step);
+    const st_finding *finding = st_verdict_finding_in(&saved->verdict, step, -1);
     if (!finding || finding->event < 0 || request->first != step || step == 0)
         return;
     if (start_of(&finding->evidence.log) == step)

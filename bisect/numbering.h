@@ -15,9 +15,6 @@ const st_entry *st_numbered_event(const st_log *log, int64_t step, int64_t numbe
 /* The event that a finding names, in another replay of its step, which may number it otherwise. Or NULL. */
 const st_entry *st_event_of_finding(const st_log *log, const st_finding *finding);
 
-/* The first finding of a saved verdict that lies in this step, or NULL. */
-const st_finding *st_saved_finding_in(const st_saved *saved, int64_t step);
-
 /* A step's numbers depend on whether what precedes its loop top is hashed. Where the saved verdict has a
  * finding in the request's last step, this makes the request see the step as that search did. */
 void st_number_as_saved(st_request *request, const st_saved *saved, const st_trace *trace);

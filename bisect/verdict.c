@@ -31,6 +31,15 @@ void st_source_free(st_source *source)
     *source = (st_source){0};
 }
 
+st_symptom st_symptom_copy(const st_symptom *symptom)
+{
+    st_symptom own = *symptom;
+    own.message = st_format("%s", symptom->message);
+    own.source = st_source_copy(&symptom->source);
+    own.kernel = symptom->kernel ? st_format("%s", symptom->kernel) : NULL;
+    return own;
+}
+
 void st_symptom_free(st_symptom *symptom)
 {
     free(symptom->message);
@@ -128,13 +137,26 @@ void st_finding_free(st_finding *finding)
 
 void st_verdict_note(st_verdict *verdict, char *note)
 {
-    for (size_t i = 0; i < verdict->notes.count; i++) {
-        if (strcmp(verdict->notes.items[i], note) == 0) {
-            free(note);
-            return;
-        }
+    if (st_strings_contain(&verdict->notes, note))
+        free(note);
+    else
+        ST_ADD(verdict->notes, note);
+}
+
+void st_verdict_copy_notes(st_verdict *verdict, const st_strings *notes)
+{
+    for (size_t i = 0; i < notes->count; i++)
+        st_verdict_note(verdict, st_format("%s", notes->items[i]));
+}
+
+const st_finding *st_verdict_finding_in(const st_verdict *verdict, int64_t step, int64_t rank)
+{
+    for (size_t i = 0; i < verdict->findings.count; i++) {
+        const st_finding *finding = &verdict->findings.items[i];
+        if ((step < 0 || finding->step == step) && (rank < 0 || finding->rank == rank))
+            return finding;
     }
-    ST_ADD(verdict->notes, note);
+    return NULL;
 }
 
 void st_verdict_give_up(st_verdict *verdict, char *reason)

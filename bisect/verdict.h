@@ -62,6 +62,7 @@ typedef struct st_verdict {
 st_source st_source_of(const st_log *log, const st_entry *entry);
 st_source st_source_copy(const st_source *source);
 void st_source_free(st_source *source);
+st_symptom st_symptom_copy(const st_symptom *symptom);
 void st_symptom_free(st_symptom *symptom);
 
 /* A finding at an entry, which names an operator and a kernel only if the entry is such an event. It takes
@@ -74,6 +75,11 @@ void st_finding_free(st_finding *finding);
 /* Both take their argument over. A note that is already there is dropped. */
 void st_verdict_note(st_verdict *verdict, char *note);
 void st_verdict_give_up(st_verdict *verdict, char *reason);
+
+void st_verdict_copy_notes(st_verdict *verdict, const st_strings *notes);
+
+/* The likeliest cause that is in a step and on a rank, where -1 stands for any. NULL if there is none. */
+const st_finding *st_verdict_finding_in(const st_verdict *verdict, int64_t step, int64_t rank);
 
 void st_verdict_insert(st_verdict *verdict, size_t position, st_finding finding);
 void st_verdict_free(st_verdict *verdict);

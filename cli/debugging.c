@@ -55,7 +55,7 @@ bool st_prepare_debugging(st_request *request, st_trace *trace, const st_argumen
         return true;
     st_saved saved;
     bool loaded = st_verdict_load(&saved, trace, error);
-    const st_finding *finding = st_saved_finding_in(&saved, request->last);
+    const st_finding *finding = st_verdict_finding_in(&saved.verdict, request->last, -1);
     st_number_as_saved(request, &saved, trace);
     if (loaded && is_attended) {
         choose_rank(request, trace, finding);

@@ -5,27 +5,18 @@
 
 #include <stdlib.h>
 
-static bool was_tried(const st_bisector *self, const char *id)
-{
-    for (size_t i = 0; i < self->tried.count; i++)
-        if (strcmp(self->tried.items[i], id) == 0)
-            return true;
-    return false;
-}
-
 /* git's words and exit statuses vary with its version and language, so its references are read instead. It
  * has finished when it proposes nothing new. */
 static bool read_state(st_bisector *self, bool answered, st_error *error)
 {
     st_error complaint = *error;
     st_strings_free(&self->candidates);
-    self->candidates = (st_strings){0};
     if (!ST_GIT(self->clone, &self->candidates, error, "rev-list", "--topo-order", "refs/bisect/bad", "--not",
                 "--glob=refs/bisect/good-*", "--"))
         return st_fail(error, "git bisect failed: %s. Next: check the two commits",
                        answered ? error->text : complaint.text);
     if (self->candidates.count == 0 || !st_commit_find(&self->next, self->clone, "BISECT_HEAD", error) ||
-        was_tried(self, self->next.id))
+        st_strings_contain(&self->tried, self->next.id))
         self->next = (st_commit){0};
     return true;
 }

@@ -1,7 +1,6 @@
 #include "nightly/distil.h"
 
 #include "base/environment.h"
-#include "base/layout.h"
 #include "base/value.h"
 #include "nightly/portable.h"
 #include "replay/surroundings.h"
@@ -9,7 +8,6 @@
 
 #include <fnmatch.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -22,9 +20,9 @@ typedef struct {
     st_log log;
 } still;
 
-static st_string intern_path(still *self, const char *root, const char *directory, const char *path)
+static st_string intern_path(still *self, const char *directory, const char *path)
 {
-    char *portable = st_portable_path(root, directory, path);
+    char *portable = st_portable_path(self->root, directory, path);
     st_string string = st_log_intern(&self->log, portable);
     free(portable);
     return string;
@@ -57,8 +55,8 @@ static void add_value(still *self, const st_log *from, const st_value *value)
     const char *name = st_log_text(from, value->name);
     char *bytes = keeps_bytes(from, value) ? st_value_bytes(from, value) : NULL;
     st_value copy = *value;
-    copy.name = value->role == STEPTRACE_SOURCE ? intern_path(self, self->root, self->directory, name)
-                                                : st_log_intern(log, name);
+    copy.name =
+        value->role == STEPTRACE_SOURCE ? intern_path(self, self->directory, name) : st_log_intern(log, name);
     copy.dtype = st_log_intern(log, st_log_text(from, value->dtype));
     copy.flags &= bytes ? UINT16_MAX : (uint16_t)~STEPTRACE_STORE;
     st_log_add_value(log, copy, st_value_tensor(from, value).layout);
@@ -78,7 +76,7 @@ static void add_entry(still *self, const st_log *from, const st_entry *entry, bo
     copy.error = 0;
     if (entry->kind == STEPTRACE_LAUNCH)
         st_path_set(self->directory, "%s", st_log_text(from, entry->file));
-    copy.file = intern_path(self, self->root, entry->kind == STEPTRACE_LAUNCH ? self->root : self->directory,
+    copy.file = intern_path(self, entry->kind == STEPTRACE_LAUNCH ? self->root : self->directory,
                             st_log_text(from, entry->file));
     st_log_add_entry(log, copy);
     ST_EACH_VALUE (value, from, entry)
@@ -104,18 +102,12 @@ static bool write_segment(still *self, const st_store *store, const st_rank *ran
     st_segment_name(
         name, rank,
         (st_segment){sequence, self->log.entries.count ? self->log.entries.items[0].step : 0, false});
+    st_path path;
+    if (st_path_set(path, "%s/%s", store->root, name))
+        st_make_parents(path);
     bool written = st_file_write(store, name, &self->log, self->log.bytes.items, true, error);
     st_log_free(&self->log);
     return written;
-}
-
-static void make_rank_directory(const st_store *store, int64_t number)
-{
-    st_path path;
-    st_path_set(path, "%s/" ST_ATTEMPT_DIRECTORY, store->root, (int64_t)0);
-    mkdir(path, 0777);
-    st_path_set(path, "%s/" ST_RANK_DIRECTORY, store->root, (int64_t)0, number);
-    mkdir(path, 0777);
 }
 
 static bool write_rank(st_run *run, const st_rank *from, int64_t steps, const st_store *store,
@@ -127,7 +119,6 @@ static bool write_rank(st_run *run, const st_rank *from, int64_t steps, const st
     int64_t sequence = 0;
     bool written = true;
     st_cursor cursor;
-    make_rank_directory(store, rank.number);
     st_cursor_open(&cursor, &run->trace, from, 0);
     while (written && st_cursor_next(&cursor, error) && cursor.step < steps) {
         add_step(&self, &cursor.log);

@@ -46,22 +46,12 @@ static void take_notes(st_verdict *verdict, const st_strings *notes, const st_tr
     free(in);
 }
 
-static st_symptom copy_symptom(const st_symptom *symptom)
-{
-    return (st_symptom){symptom->kind,
-                        symptom->step,
-                        symptom->rank,
-                        st_format("%s", symptom->message),
-                        st_source_copy(&symptom->source),
-                        symptom->kernel ? st_format("%s", symptom->kernel) : NULL};
-}
-
 bool st_ruling_begin(st_ruling *ruling, st_trace *reference, st_run *run, st_error *error)
 {
     st_ruling_free(ruling);
     ruling->steps = run->steps;
     if (run->standing == ST_RUN_PARTS) {
-        ruling->verdict.symptom = copy_symptom(&run->verdict.symptom);
+        ruling->verdict.symptom = st_symptom_copy(&run->verdict.symptom);
         st_verdict_insert(&ruling->verdict, 0, st_finding_of_parting(&run->difference, &run->trace));
         take_notes(&ruling->verdict, &run->verdict.notes, reference);
     }
@@ -79,16 +69,13 @@ void st_rule_on_end(st_ruling *ruling, const st_run *run, const char *subject, c
     st_verdict *verdict = &ruling->verdict;
     st_symptom_free(&verdict->symptom);
     if (outcome->symptom.kind && outcome->status != ST_FINISHED && !run->was_stopped)
-        verdict->symptom = copy_symptom(&outcome->symptom);
+        verdict->symptom = st_symptom_copy(&outcome->symptom);
     else if (run->standing == ST_RUN_FAILS)
-        verdict->symptom = (st_symptom){"exit",
-                                        outcome->steps,
-                                        outcome->first->rank,
-                                        st_format("the job ended, with status 0, before this step"),
-                                        {0},
-                                        NULL};
-    for (size_t i = 0; !run->was_stopped && i < outcome->notes.count; i++)
-        st_verdict_note(verdict, st_format("%s", outcome->notes.items[i]));
+        verdict->symptom =
+            (st_symptom){"exit", outcome->steps, outcome->first->rank,
+                         .message = st_format("the job ended, with status 0, before this step")};
+    if (!run->was_stopped)
+        st_verdict_copy_notes(verdict, &outcome->notes);
     st_rule(ruling,
             st_limit_is_reached() && run->standing == ST_RUN_NO_STEP ? ST_CAUSE_TIME_LIMIT
                                                                      : causes[run->standing],

@@ -60,24 +60,13 @@ static bool find_verdict(packer *self, st_error *error)
     return done;
 }
 
-/* The likeliest cause that is in a step and on a rank, where -1 stands for any. */
-static const st_finding *finding_in(const st_verdict *verdict, int64_t step, int64_t rank)
-{
-    for (size_t i = 0; i < verdict->findings.count; i++) {
-        const st_finding *finding = &verdict->findings.items[i];
-        if ((step < 0 || finding->step == step) && (rank < 0 || finding->rank == rank))
-            return finding;
-    }
-    return NULL;
-}
-
 static bool choose_step(packer *self, st_error *error)
 {
     const st_verdict *verdict = &self->saved.verdict;
     const st_symptom *symptom = verdict->symptom.kind ? &verdict->symptom : NULL;
     int64_t step = self->order->step;
     int64_t rank = self->order->rank;
-    const st_finding *finding = finding_in(verdict, step, -1);
+    const st_finding *finding = st_verdict_finding_in(verdict, step, -1);
     step = step >= 0 ? step : finding ? finding->step : symptom ? symptom->step : -1;
     if (step < 0 || self->trace->ranks.count == 0)
         return st_fail(error, "%s has no failure whose step could be packed. Next: add --step N",

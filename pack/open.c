@@ -60,14 +60,6 @@ static void count_bytes(stock *self, const st_entry *entry, const char *why)
     }
 }
 
-static void add_custom(st_strings *names, const char *name)
-{
-    for (size_t i = 0; i < names->count; i++)
-        if (strcmp(names->items[i], name) == 0)
-            return;
-    ST_ADD(*names, st_format("%s", name));
-}
-
 static void note_event(stock *self, const st_entry *entry, json_object *step, bool is_call)
 {
     st_pack *pack = self->pack;
@@ -77,8 +69,9 @@ static void note_event(stock *self, const st_entry *entry, json_object *step, bo
         return;
     const st_entry *event = &pack->log.entries.items[at];
     bool is_custom = is_call && fnmatch("@(aten|fsdp).*", member(step, "op"), FNM_EXTMATCH) != 0;
-    if (is_custom)
-        add_custom(&pack->custom, st_log_text(&pack->log, event->name));
+    const char *name = st_log_text(&pack->log, event->name);
+    if (is_custom && !st_strings_contain(&pack->custom, name))
+        ST_ADD(pack->custom, st_format("%s", name));
     st_need(st_map_set(&self->reasons, ordinal, self->whys.count));
     ST_ADD(self->whys, is_custom ? "custom" : is_call ? NULL : known_reason(member(step, "why")));
     if (self->has_changed && !pack->disturbed)

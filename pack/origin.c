@@ -10,13 +10,8 @@
 
 static const st_finding *find_finding(const st_origin *origin, int64_t step, int64_t rank)
 {
-    const st_verdict *verdict = origin->is_pack ? &origin->pack.verdict : &origin->saved.verdict;
-    for (size_t i = 0; i < verdict->findings.count; i++) {
-        const st_finding *finding = &verdict->findings.items[i];
-        if ((step < 0 || finding->step == step) && (rank < 0 || finding->rank == rank))
-            return finding;
-    }
-    return NULL;
+    return st_verdict_finding_in(origin->is_pack ? &origin->pack.verdict : &origin->saved.verdict, step,
+                                 rank);
 }
 
 const st_finding *st_origin_finding(const st_origin *origin)

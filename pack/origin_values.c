@@ -171,10 +171,9 @@ static void collect(collection *self, const st_log *log, const st_entry *point)
 static bool read_stored(st_origin *origin, st_log *snapshot, st_log *records, st_error *error)
 {
     const st_rank *rank = st_trace_rank(&origin->trace, origin->rank);
-    for (size_t i = 0; i < rank->snapshots.count; i++)
-        if (rank->snapshots.items[i] == origin->step &&
-            !st_snapshot_read(&origin->trace.store, rank, origin->step, snapshot, error))
-            return false;
+    if (st_rank_has_snapshot(rank, origin->step) &&
+        !st_snapshot_read(&origin->trace.store, rank, origin->step, snapshot, error))
+        return false;
     return st_read_steps(&origin->trace, rank, origin->step, origin->step, records, error) &&
            (records->entries.count ||
             st_fail(error, "step %" PRId64 " was never recorded. Next: steptrace dump %s lists the steps",

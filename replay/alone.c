@@ -71,19 +71,14 @@ static bool is_rebuilt_from(const st_log *gathered, int64_t step, int64_t rank)
     return false;
 }
 
-static bool has_snapshot(const st_rank *rank, int64_t step)
-{
-    st_numbers steps = {rank->snapshots.items, rank->snapshots.count, 0};
-    return st_numbers_contain(&steps, step);
-}
-
 static bool check_peers(const st_trace *trace, const st_log *gathered, int64_t step, st_error *error)
 {
     int64_t steps[] = {st_trace_figure(gathered, "start", 0), step};
     for (size_t i = 0; i < ST_COUNT(steps); i++) {
         for (int64_t number = 0; number < trace->world_size; number++) {
             const st_rank *peer = st_trace_rank(trace, number);
-            if ((!peer || !has_snapshot(peer, steps[i])) && is_rebuilt_from(gathered, steps[i], number))
+            if ((!peer || !st_rank_has_snapshot(peer, steps[i])) &&
+                is_rebuilt_from(gathered, steps[i], number))
                 return st_fail(
                     error,
                     "the parameters of step %" PRId64 " are rebuilt from the other ranks' snapshots, "
@@ -120,7 +115,7 @@ bool st_alone_choose_start(st_plan *plan, st_trace *trace, const st_request *req
     plan->is_alone = true;
     plan->is_gathered = gathered->entries.count > 0;
     if (!plan->is_gathered) {
-        plan->restores_first = has_snapshot(st_trace_rank(trace, request->rank), step);
+        plan->restores_first = st_rank_has_snapshot(st_trace_rank(trace, request->rank), step);
         plan->start = plan->restores_first || step == 0 ? step : step - 1;
         return true;
     }
@@ -193,7 +188,7 @@ static bool add_peers(st_plan *plan, st_trace *trace, const st_log *gathered, in
          peer++) {
         bool is_needed = plan->is_gathered ? is_rebuilt_from(gathered, step, peer->number)
                                            : is_sharded || peer->number == 0;
-        if (!is_needed || peer->number == own->number || !has_snapshot(peer, step))
+        if (!is_needed || peer->number == own->number || !st_rank_has_snapshot(peer, step))
             continue;
         st_log snapshot = {0};
         read = st_snapshot_read(&trace->store, peer, step, &snapshot, error);

@@ -1,5 +1,7 @@
 #include "replay/horizon.h"
 
+#include "store/cursor.h"
+
 #include <stdio.h>
 
 typedef struct {
@@ -75,19 +77,12 @@ static void cut(st_log *log, size_t at)
     log->entries.count = kept;
 }
 
-static size_t find_restore(const st_log *log)
-{
-    size_t at = 0;
-    while (at < log->entries.count && log->entries.items[at].kind != STEPTRACE_SNAPSHOT)
-        at++;
-    return at;
-}
-
 st_horizon st_cut_at_horizon(st_log *log)
 {
     walk self = {.log = log};
     const st_entry *entries = log->entries.items;
-    size_t end = find_restore(log);
+    const st_entry *restore = st_find_entry(log, -1, STEPTRACE_SNAPSHOT);
+    size_t end = restore ? st_log_index(log, restore) : log->entries.count;
     size_t limit = follow(&self, end);
     st_map_free(&self.made_up);
     int64_t losses = 0;

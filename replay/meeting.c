@@ -79,11 +79,8 @@ char *st_gpu_share(size_t first, size_t count, size_t needed)
 {
     st_strings gpus = visible_gpus();
     char *share = NULL;
-    for (size_t i = first; gpus.count >= needed && i < first + count && i < gpus.count; i++) {
-        char *longer = st_format("%s%s%s", share ? share : "", share ? "," : "", gpus.items[i]);
-        free(share);
-        share = longer;
-    }
+    for (size_t i = first; gpus.count >= needed && i < first + count && i < gpus.count; i++)
+        st_join(&share, ",", gpus.items[i]);
     st_strings_free(&gpus);
     return share;
 }

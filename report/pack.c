@@ -95,10 +95,8 @@ static void print_settings(const st_log *log)
     char *line = NULL;
     json_object_object_foreach(settings, name, value)
     {
-        char *longer =
-            st_format("%s%s%s %s", line ? line : "", line ? ", " : "", name, json_object_get_string(value));
-        free(line);
-        line = longer;
+        st_join(&line, ", ", name);
+        st_join(&line, " ", json_object_get_string(value));
     }
     if (line)
         st_line(stdout, "It ran with %s.", line);

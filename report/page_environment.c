@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/value.h"
 #include "report/page_parts.h"
+#include "store/cursor.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -135,14 +136,6 @@ static void compare(json_object *list, const char *between, sides self)
     json_object_array_add(list, ST_JSON({"between", st_json_text(between)}, {"rows", rows}));
 }
 
-static bool has_settings(const st_log *log)
-{
-    ST_EACH_ENTRY (entry, log)
-        if (entry->kind == STEPTRACE_SETTINGS)
-            return true;
-    return false;
-}
-
 json_object *st_page_environment(const st_story *story)
 {
     json_object *list = json_object_new_array();
@@ -158,7 +151,8 @@ json_object *st_page_environment(const st_story *story)
     if (curves->ranks > 1)
         compare(list, "ranks", (sides){ranks, curves->ranks, NULL, trace});
     const st_rank *focused = st_trace_rank(trace, story->focus.rank);
-    if (focused && story->events != &story->stored_events && has_settings(story->events))
+    if (focused && story->events != &story->stored_events &&
+        st_find_entry(story->events, -1, STEPTRACE_SETTINGS))
         compare(list, "replay",
                 (sides){(const st_log *[]){ranks[focused - trace->ranks.items], story->events}, 2,
                         (const char *[]){"recording", "replay"}, NULL});

@@ -19,11 +19,8 @@ static void tell_of_one(st_verdict *verdict, const st_outcome *outcome)
     verdict->conclusion = seen->kind ? ST_FOUND : ST_CLEAN;
     verdict->reason = st_format("the records show no failure, and no loss or state that is not finite");
     if (seen->kind)
-        verdict->symptom = (st_symptom){
-            seen->kind, seen->step, seen->rank, st_format("%s", seen->message), st_source_copy(&seen->source),
-            NULL};
-    for (size_t i = 0; i < outcome->notes.count; i++)
-        st_verdict_note(verdict, st_format("%s", outcome->notes.items[i]));
+        verdict->symptom = st_symptom_copy(seen);
+    st_verdict_copy_notes(verdict, &outcome->notes);
     for (size_t i = 0; i < outcome->waits.count; i++)
         ST_ADD(verdict->waits, st_format("%s", outcome->waits.items[i]));
 }

@@ -136,13 +136,9 @@ static void print_checks(const st_checks *checks)
 /* Without those that were printed first, as differences. */
 static void print_notes(FILE *to, const st_strings *notes, const st_verdict *verdict)
 {
-    for (size_t i = 0; i < notes->count; i++) {
-        bool is_new = true;
-        for (size_t j = 0; verdict && j < verdict->differences.count; j++)
-            is_new &= strcmp(notes->items[i], verdict->differences.items[j]) != 0;
-        if (is_new)
+    for (size_t i = 0; i < notes->count; i++)
+        if (!verdict || !st_strings_contain(&verdict->differences, notes->items[i]))
             st_line(to, "%s", notes->items[i]);
-    }
 }
 
 void st_print_replay(FILE *to, int64_t step, const st_replay *replay)

@@ -16,6 +16,8 @@
 #define ST_ANOMALY_FILE "anomaly-%" PRId64
 #define ST_ANOMALIES_DIRECTORY "anomalies"
 
+typedef ST_ARRAY(int64_t) st_numbers;
+
 typedef struct {
     int64_t sequence, first_step;
     bool is_spool; /* not yet turned into HDF5 */
@@ -25,17 +27,21 @@ typedef struct {
     int64_t attempt, number;       /* as its directory is named */
     const char *node;              /* the directory of the trace that holds that one, or NULL */
     ST_ARRAY(st_segment) segments; /* both in order */
-    ST_ARRAY(int64_t) snapshots;
+    st_numbers snapshots;
 } st_rank;
 
 /* The numbers of a directory's entries that are spelled exactly as `format` spells them, in order. */
-typedef ST_ARRAY(int64_t) st_numbers;
 bool st_list_numbered(const char *directory, const char *format, st_numbers *numbers);
 bool st_numbers_contain(const st_numbers *numbers, int64_t number);
 
 /* Lists the files of the rank whose attempt and number are set. Other files are ignored. */
 bool st_rank_list(const st_store *store, st_rank *rank, st_error *error);
 void st_rank_free(st_rank *rank);
+
+static inline bool st_rank_has_snapshot(const st_rank *rank, int64_t step)
+{
+    return st_numbers_contain(&rank->snapshots, step);
+}
 
 /* Names are relative to the trace. An empty `file` gives the rank's directory. */
 void st_rank_file_name(st_path name, const st_rank *rank, const char *file);
