@@ -79,6 +79,24 @@ bool st_tensor_same_order(const st_tensor *a, const st_tensor *b)
     return count == stored_order(b, second) && memcmp(first, second, count * sizeof *first) == 0;
 }
 
+bool st_tensor_each_piece(const st_tensor *tensor, st_piece_visitor *visit, void *context)
+{
+    size_t order[STEPTRACE_MAX_DIMENSIONS];
+    uint64_t size = st_tensor_count(tensor) * tensor->item_size;
+    if ((size <= ST_PIECE_SIZE && st_tensor_extent(tensor) <= ST_PIECE_SIZE) || !stored_order(tensor, order))
+        return size == 0 || visit(tensor, context);
+    int64_t layout[2 * STEPTRACE_MAX_DIMENSIONS];
+    memcpy(layout, tensor->layout, 2 * tensor->dimensions * sizeof *layout);
+    st_tensor half = {tensor->data, tensor->item_size, tensor->dimensions, layout};
+    int64_t *length = &layout[order[0]];
+    *length /= 2;
+    if (!st_tensor_each_piece(&half, visit, context))
+        return false;
+    half.data = (char *)half.data + *length * stride_of(tensor, order[0]) * (int64_t)tensor->item_size;
+    *length = tensor->layout[order[0]] - *length;
+    return st_tensor_each_piece(&half, visit, context);
+}
+
 void st_walk_init(st_walk *walk, const st_tensor *tensor)
 {
     size_t order[STEPTRACE_MAX_DIMENSIONS];

@@ -36,6 +36,14 @@ void *st_tensor_at(const st_tensor *tensor, const int64_t *coordinates);
 bool st_tensor_same_shape(const st_tensor *a, const st_tensor *b);
 bool st_tensor_same_order(const st_tensor *a, const st_tensor *b);
 
+/* Visits a tensor in the stored order, in pieces that neither hold nor span more than ST_PIECE_SIZE bytes.
+ * Stops at the first visit that is false. */
+enum {
+    ST_PIECE_SIZE = 4 << 20
+};
+typedef bool st_piece_visitor(const st_tensor *piece, void *context);
+bool st_tensor_each_piece(const st_tensor *tensor, st_piece_visitor *visit, void *context);
+
 void st_walk_init(st_walk *walk, const st_tensor *tensor);
 bool st_walk_is_dense(const st_walk *walk);
 

@@ -1,6 +1,7 @@
 #include "base/value.h"
 
 #include "base/files.h"
+#include "base/leaf.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,6 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+enum {
+    CHECKED_AT_ONCE = 8 * ST_LEAF_SIZE
+};
 
 st_tensor st_value_tensor(const st_log *log, const st_value *value)
 {
@@ -61,36 +66,69 @@ int64_t st_value_integer(const st_log *log, const st_entry *entry, uint16_t role
                                                                                      : missing;
 }
 
-bool st_blob_read(const st_log *log, const st_blob *blob, void *to, st_error *error)
+bool st_blob_read_part(const st_log *log, const st_blob *blob, uint64_t start, size_t size, void *to,
+                       st_error *error)
 {
     const char *path = st_log_text(log, blob->file);
-    if (*path) {
-        int file = open(path, O_RDONLY | O_CLOEXEC);
-        bool whole = file >= 0 && st_read_at(file, to, blob->size, blob->offset);
-        int cause = errno;
-        if (file >= 0)
-            close(file);
-        if (!whole)
-            return st_fail_damaged(error, "cannot read %s: %s", path, strerror(cause));
-    } else if (blob->size) {
-        memcpy(to, log->bytes.items + blob->offset, blob->size);
+    if (!*path) {
+        if (size)
+            memcpy(to, log->bytes.items + blob->offset + start, size);
+        return true;
     }
-    if (!st_digest_equal(st_digest_bytes(to, blob->size), blob->digest))
-        return st_fail_damaged(error, "%s is damaged: stored bytes do not match their digest",
-                               *path ? path : "a spool");
-    return true;
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    bool whole = file >= 0 && st_read_at(file, to, size, blob->offset + start);
+    int cause = errno;
+    if (file >= 0)
+        close(file);
+    return whole || st_fail_damaged(error, "cannot read %s: %s", path, strerror(cause));
+}
+
+static bool has_digest(const st_log *log, const st_blob *blob, st_digest found, st_error *error)
+{
+    return st_digest_equal(found, blob->digest) ||
+           st_fail_damaged(error, "%s is damaged: stored bytes do not match their digest",
+                           blob->file ? st_log_text(log, blob->file) : "a spool");
+}
+
+bool st_blob_read(const st_log *log, const st_blob *blob, void *to, st_error *error)
+{
+    return st_blob_read_part(log, blob, 0, blob->size, to, error) &&
+           has_digest(log, blob, st_digest_bytes(to, blob->size), error);
+}
+
+/* `piece` has room for the padding. */
+static void hash_leaves(char *piece, size_t size, st_leaf *leaves)
+{
+    memset(piece + size, 0, st_leaf_padded(size) - size);
+    for (size_t at = 0; at < size; at += ST_LEAF_SIZE)
+        st_leaf_baseline(piece + at, size - at < ST_LEAF_SIZE ? size - at : ST_LEAF_SIZE, ST_OPAQUE, leaves++);
+}
+
+bool st_blob_check(const st_log *log, const st_blob *blob, st_error *error)
+{
+    size_t most = blob->size < CHECKED_AT_ONCE ? blob->size : CHECKED_AT_ONCE;
+    char *piece = malloc(st_leaf_padded(most) | 1);
+    st_leaf *leaves = calloc(blob->size / ST_LEAF_SIZE + 1, sizeof *leaves);
+    bool sound = (piece && leaves) || st_fail(error, "out of memory");
+    for (uint64_t at = 0; sound && at < blob->size; at += most) {
+        size_t size = blob->size - at < most ? blob->size - at : most;
+        sound = st_blob_read_part(log, blob, at, size, piece, error);
+        if (sound)
+            hash_leaves(piece, size, leaves + at / ST_LEAF_SIZE);
+    }
+    sound = sound &&
+            has_digest(log, blob, st_summarise_leaves(leaves, sizeof *leaves, blob->size, 1).digest, error);
+    free(leaves);
+    free(piece);
+    return sound;
 }
 
 bool st_blobs_check(const st_log *log, st_error *error)
 {
-    bool sound = true;
-    for (size_t i = 0; sound && i < log->blobs.count; i++) {
-        void *bytes = malloc(log->blobs.items[i].size | 1);
-        sound =
-            bytes ? st_blob_read(log, &log->blobs.items[i], bytes, error) : st_fail(error, "out of memory");
-        free(bytes);
-    }
-    return sound;
+    for (size_t i = 0; i < log->blobs.count; i++)
+        if (!st_blob_check(log, &log->blobs.items[i], error))
+            return false;
+    return true;
 }
 
 char *st_value_bytes(const st_log *log, const st_value *value)

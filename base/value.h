@@ -25,6 +25,11 @@ bool st_blob_read(const st_log *log, const st_blob *blob, void *to, st_error *er
 
 bool st_blobs_check(const st_log *log, st_error *error);
 
+/* For blobs that are too large to hold: the first reads one through, and the second checks nothing. */
+bool st_blob_check(const st_log *log, const st_blob *blob, st_error *error);
+bool st_blob_read_part(const st_log *log, const st_blob *blob, uint64_t start, size_t size, void *to,
+                       st_error *error);
+
 /* The checked bytes with a NUL after them, for the caller to free. NULL if they cannot be had. */
 char *st_value_bytes(const st_log *log, const st_value *value);
 

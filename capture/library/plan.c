@@ -199,6 +199,30 @@ int steptrace_matches(int64_t point, uint32_t index, const struct steptrace_view
     return matches;
 }
 
+typedef struct {
+    const st_blob *blob;
+    uint64_t done;
+    uint32_t flags;
+} restoration;
+
+static bool restore_piece(const st_tensor *piece, void *context)
+{
+    restoration *self = context;
+    st_walk walk;
+    st_walk_init(&walk, piece);
+    bool is_direct = !(self->flags & STEPTRACE_ON_DEVICE) && st_walk_is_dense(&walk);
+    char *bytes = is_direct ? piece->data : malloc(walk.size);
+    st_error ignored = {0};
+    bool restored = bytes &&
+                    st_blob_read_part(&st_the_session.plan, self->blob, self->done, walk.size, bytes, &ignored) &&
+                    (is_direct || st_scatter_anywhere(piece, self->flags, bytes));
+    if (!is_direct)
+        free(bytes);
+    self->done += walk.size;
+    return restored;
+}
+
+/* The bytes are read twice, so that they are checked first and yet never held. */
 int steptrace_restore(int64_t point, uint32_t index, const struct steptrace_view *view, const int64_t *layout)
 {
     const st_log *plan = &st_the_session.plan;
@@ -208,13 +232,12 @@ int steptrace_restore(int64_t point, uint32_t index, const struct steptrace_view
         return 0;
     const st_blob *blob = st_log_blob(plan, value->summary.digest);
     int saved_errno = errno;
-    char *bytes = blob && blob->size == st_tensor_count(&tensor) * tensor.item_size
-                      ? st_value_bytes(plan, value)
-                      : NULL;
-    bool restored = bytes && st_scatter_anywhere(&tensor, view->flags, bytes);
+    st_error ignored = {0};
+    bool restored = blob && blob->size == st_tensor_count(&tensor) * tensor.item_size &&
+                    st_blob_check(plan, blob, &ignored) &&
+                    st_tensor_each_piece(&tensor, restore_piece, &(restoration){blob, 0, view->flags});
     if (restored)
         st_watch_forgive(&tensor);
-    free(bytes);
     errno = saved_errno;
     return restored;
 }
