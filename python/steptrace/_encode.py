@@ -6,11 +6,14 @@ docs/format.md lists the nodes.
 """
 
 import struct
+import types
 import weakref
 from collections import UserDict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any
 
 import torch
@@ -28,6 +31,7 @@ MAX_VARIABLE_BYTES = 64 << 20
 MAX_NUMBERS = 1 << 20
 _UNSEEN = object()
 _KEYS = NUMBERS | {str}
+_TAGS = {kind: tag for tag, kind in SEQUENCES.items()}
 
 
 class Keep(IntEnum):
@@ -36,10 +40,16 @@ class Keep(IntEnum):
     ALL = 2
 
 
+# Looking a member up in its enumeration takes longer than all else that most values need.
+_CHANGES, _NUMBERS, _ALL = Keep
+_NUMBER, _STRING, _TENSOR, _OPAQUE = Sort.NUMBER, Sort.STRING, Sort.TENSOR, Sort.OPAQUE
+_SEQUENCE, _MAPPING, _FUNCTION, _CLASS = Sort.SEQUENCE, Sort.MAPPING, Sort.FUNCTION, Sort.CLASS
+
+
 class History:
     """What one path has held so far."""
 
-    __slots__ = ("children", "first", "last", "varied", "version")
+    __slots__ = ("children", "first", "keep", "last", "quiet", "varied", "version")
 
     def __init__(self) -> None:
         self.first: Any = _UNSEEN
@@ -47,12 +57,28 @@ class History:
         self.version = -1
         self.varied = False
         self.children: dict[object, History] = {}
+        self.keep = _CHANGES
+        self.quiet: dict[object, object] = {}  # under `keep`, a child is SAME while it is this very object
 
     def child(self, key: object) -> "History":
         found = self.children.get(key)
         if found is None:
             found = self.children[key] = History()
         return found
+
+    def restless(
+        self, keys: Collection[Any], items: Collection[Any], keep: Keep
+    ) -> Iterable[tuple[Any, Any]]:
+        """The children that need a look."""
+        if keep is not self.keep:
+            self.keep, self.quiet = keep, {}
+        pairs = zip(keys, items, strict=True)
+        return compress(pairs, map(is_not, items, map(self.quiet.get, keys, repeat(_UNSEEN))))
+
+    def forget_all_but(self, keys: Collection[Any]) -> None:
+        if len(self.children) > len(keys):
+            self.children = {key: self.children[key] for key in keys}
+            self.quiet = {key: each for key, each in self.quiet.items() if key in self.children}
 
     def has_varied(self, value: object, if_new: bool) -> bool:
         if self.first is _UNSEEN:
@@ -68,7 +94,7 @@ class Encoder:
     deep: bool = False  # also long containers, datasets, unchanged tensors and those that carry gradients
     late: bool = False  # a replay's warm-up does not get this far, so it lacks whatever is new here
     is_state: bool = False  # tensors of any size, always restored in place
-    known: frozenset[int] = frozenset()  # ids of tensors that are saved as state
+    is_known: Callable[[object], bool] | None = None  # whether a tensor is saved as state
     values: list[Value] = field(default_factory=list)
     generators: dict[str, Any] = field(default_factory=dict)
     roots: list[object] = field(default_factory=list)  # modules and schedulers that were come across
@@ -80,70 +106,82 @@ class Encoder:
     ) -> Node:
         """A patch: the members that are not SAME."""
         patch = {}
-        for name, value in members.items():
+        prefix = path and path + "."
+        pairs = members.items() if keep is _ALL else history.restless(members, members.values(), keep)
+        for name, value in pairs:
             if depth == 0:
                 self._budget = 1 << 30 if self.is_state else 200_000 if self.deep else 5_000
-            node = self.encode(
-                value, history.child(name), f"{path}.{name}" if path else name, keep, depth + 1
-            )
+            node = self._child(name, value, history, f"{prefix}{name}", keep, depth)
             if node is not SAME:
                 patch[name] = node
         return patch
 
+    def _child(self, key: object, value: Any, parent: History, path: str, keep: Keep, depth: int) -> Node:
+        if keep is _ALL:  # no history is asked
+            return self.encode(value, parent, path, keep, depth + 1)
+        node = self.encode(value, parent.child(key), path, keep, depth + 1)
+        if node is SAME and _is_inert(value):
+            parent.quiet[key] = value
+        elif key in parent.quiet:
+            del parent.quiet[key]
+        return node
+
     def encode(self, value: Any, history: History, path: str, keep: Keep, depth: int) -> Node:
         sort = _objects.sort_of(value)
-        if sort is Sort.NUMBER:
+        if sort is _NUMBER:
             return _number(value) if keep or history.has_varied(value, self.late) else SAME
-        if sort is Sort.STRING:
-            return value if keep is Keep.ALL or history.has_varied(value, False) else SAME
+        if sort is _STRING:
+            return value if keep is _ALL or history.has_varied(value, False) else SAME
         self._budget -= 1
-        if sort is Sort.OPAQUE or depth > MAX_DEPTH or self._budget < 0:
+        if sort is _OPAQUE or depth > MAX_DEPTH or self._budget < 0:
             history.varied = True
             return SAME
+        if sort is _TENSOR or sort is Sort.ARRAY:
+            return self._tensor(value, history, path, keep)
         if sort is Sort.NUMPY_NUMBER:
             is_kept = keep or history.has_varied(value, self.late)
             return ["number", value.dtype.name, _number(value.item())] if is_kept else SAME
-        if sort is Sort.TENSOR or sort is Sort.ARRAY:
-            return self._tensor(value, history, path, keep)
-        if keep is not Keep.ALL:
+        if keep is not _ALL:
             if id(value) in self._visited:
                 return SAME
             self._visited[id(value)] = (value, SAME)
+        if sort is _SEQUENCE:
+            return self._sequence(value, history, path, keep, depth)
+        if sort is _MAPPING:
+            return self._mapping(value, history, path, keep, depth)
         if sort is Sort.GENERATOR:
             self.generators[path] = value
             return ["generator", _randomness.recipe(value)]
-        if sort is Sort.SEQUENCE:
-            return self._sequence(value, history, path, keep, depth)
-        if sort is Sort.MAPPING:
-            return self._mapping(value, history, path, keep, depth)
         return self._object(value, sort, history, path, keep, depth)
 
     def _object(self, value: Any, sort: Sort, history: History, path: str, keep: Keep, depth: int) -> Node:
         if sort is Sort.SCHEDULER or (sort is Sort.MODULE and next(value.parameters(), None) is not None):
             self.roots.append(value)
             return SAME
-        in_batch = keep is Keep.ALL and not self.is_state
-        if sort is Sort.FUNCTION or sort is Sort.CLASS:
-            enter = keep is Keep.CHANGES and _sites.is_user_module(value.__module__)
+        in_batch = keep is _ALL and not self.is_state
+        if sort is _FUNCTION or sort is _CLASS:
+            enter = keep is _CHANGES and _sites.is_user_module(value.__module__)
         elif sort is Sort.FOREIGN:
             enter = in_batch
         else:
-            enter = (in_batch or keep is not Keep.ALL) and (self.deep or sort is not Sort.DATASET)
+            enter = (in_batch or keep is not _ALL) and (self.deep or sort is not Sort.DATASET)
         if not enter:
             return SAME
         if in_batch and not isinstance(value, UserDict):
-            keep, history = Keep.NUMBERS, History()  # its strings may be settings rather than data
+            keep, history = _NUMBERS, History()  # its strings may be settings rather than data
         elif history.has_varied(type(value), self.late):
-            keep = max(keep, Keep.NUMBERS)
+            keep = max(keep, _NUMBERS)
+        if sort is _FUNCTION and not (value.__closure__ or value.__dict__):
+            return SAME
         return self.members(_objects.members(value), history, path, keep, depth) or SAME
 
     def _tensor(self, value: Any, history: History, path: str, keep: Keep) -> Node:
         is_tensor = isinstance(value, torch.Tensor)
-        if is_tensor and (
-            id(value) in self.known or _memory.local_part(value) is None or _in_flight.holds(value)
-        ):
+        if is_tensor and value.grad_fn is not None and not (self.deep and keep is not _ALL):
             return SAME
-        if is_tensor and value.grad_fn is not None and not (self.deep and keep is not Keep.ALL):
+        if is_tensor and (_memory.local_part(value) is None or _in_flight.holds(value)):
+            return SAME
+        if is_tensor and self.is_known is not None and self.is_known(value):
             return SAME
         if is_tensor and value.is_sparse:
             parts = {"indices": value._indices(), "values": value._values()}
@@ -152,8 +190,8 @@ class Encoder:
                 for name, part in parts.items()
             ]
             return ["sparse", *nodes, list(value.shape), value.is_coalesced()]
-        flags = STORE | LONG_LIVED if self.is_state else STORE | BATCH if keep is Keep.ALL else STORE
-        if not self.is_state and keep is not Keep.ALL:
+        flags = STORE | LONG_LIVED if self.is_state else STORE | BATCH if keep is _ALL else STORE
+        if not self.is_state and keep is not _ALL:
             size = value.numel() * value.element_size() if is_tensor else value.nbytes
             unchanged, long_lived = _follow(value, history, size, self.deep)
             if size > MAX_VARIABLE_BYTES or (unchanged and not self.deep):
@@ -166,24 +204,35 @@ class Encoder:
         return self._visited[id(value)][1]
 
     def _is_too_long(self, container: Any, keep: Keep) -> bool:
-        return len(container) > (MAX_NUMBERS if keep is Keep.ALL else 2048 if self.deep else 64)
+        return len(container) > (MAX_NUMBERS if keep is _ALL else 2048 if self.deep else 64)
 
     def _children(
-        self, items: Iterable[tuple[Any, Any]], history: History, path: str, keep: Keep, depth: int
-    ) -> list[Node]:
-        keep = max(keep, Keep.NUMBERS) if history.varied else keep
-        before, history.children = history.children, {}
-        nodes = []
-        for key, item in items:
-            child = history.children[key] = before.get(key) or History()
-            nodes.append(self.encode(item, child, f"{path}[{key!r}]", keep, depth + 1))
+        self,
+        keys: Collection[Any],
+        items: Collection[Any],
+        history: History,
+        path: str,
+        keep: Keep,
+        depth: int,
+    ) -> dict[Any, Node]:
+        """Those that are not SAME."""
+        keep = keep or (_NUMBERS if history.varied else keep)
+        nodes = {}
+        for key, item in (
+            zip(keys, items, strict=True) if keep is _ALL else history.restless(keys, items, keep)
+        ):
+            node = self._child(key, item, history, f"{path}[{key!r}]", keep, depth)
+            if node is not SAME:
+                nodes[key] = node
+        if keep is not _ALL:
+            history.forget_all_but(keys)
         return nodes
 
     def _sequence(self, value: Any, history: History, path: str, keep: Keep, depth: int) -> Node:
         if len(value) > MAX_NUMBERS or (not self.deep and self._is_too_long(value, keep)):
             history.varied |= history.first is not _UNSEEN
             return SAME
-        tag = next(tag for tag, kind in SEQUENCES.items() if isinstance(value, kind))
+        tag = _TAGS.get(type(value)) or next(tag for kind, tag in _TAGS.items() if isinstance(value, kind))
         items = list(value)
         if set(map(type, items)) <= NUMBERS:
             is_kept = keep or history.has_varied((tag, hash(tuple(items))), self.late)
@@ -191,21 +240,34 @@ class Encoder:
         if self._is_too_long(items, keep) or tag == "set":
             return SAME
         varied = history.has_varied((tag, len(items)), self.late)
-        nodes = self._children(enumerate(items), history, path, keep, depth)
-        return [tag, nodes] if keep or varied or any(node is not SAME for node in nodes) else SAME
+        places = range(len(items))
+        nodes = self._children(places, items, history, path, keep, depth)
+        return [tag, list(map(nodes.get, places, repeat(SAME)))] if keep or varied or nodes else SAME
 
     def _mapping(self, value: Any, history: History, path: str, keep: Keep, depth: int) -> Node:
         if self._is_too_long(value, keep):
             return SAME
-        items = list(dict.items(value))
-        keys = tuple(key for key, _ in items)
+        items = dict(dict.items(value))
+        keys = tuple(items)
         if not set(map(type, keys)) <= _KEYS:
             return SAME
         varied = history.has_varied(keys, self.late)
-        nodes = self._children(items, history, path, keep, depth)
-        if keep or varied or any(node is not SAME for node in nodes):
-            return ["dict", list(zip(keys, nodes, strict=True))]
+        nodes = self._children(keys, items.values(), history, path, keep, depth)
+        if keep or varied or nodes:
+            return ["dict", list(zip(keys, map(nodes.get, keys, repeat(SAME)), strict=True))]
         return SAME
+
+
+def _is_inert(value: Any) -> bool:
+    """Whether nothing that a walk reads of it can change, and holding it keeps no tensor alive."""
+    kind = type(value)
+    if kind in _KEYS:
+        return bool(value == value)  # a NaN counts as changed
+    if kind is types.FunctionType or issubclass(kind, type):
+        return not (kind is types.FunctionType and value.__closure__) and not _sites.is_user_module(
+            value.__module__
+        )
+    return kind is types.ModuleType
 
 
 def _number(value: Any) -> Node:

@@ -1,11 +1,14 @@
 """Writing an entry to the log."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Iterable
-from typing import ClassVar, NamedTuple
+from itertools import repeat
+from typing import Any, ClassVar, NamedTuple
 
 from . import _device, _memory, _native
 from ._native import Kind, Phase, Role, encode
+from ._rows import Rows, label
 from ._sites import NOWHERE, Site
 
 
@@ -16,12 +19,29 @@ class Value(NamedTuple):
     flags: int = _native.STORE
 
 
-def site_struct(
-    site: Site, phase: Phase, micro_batch: int, kind: int = 0, name: str = "", detail: str = ""
+_as_value: Callable[[Any], Value] = functools.partial(tuple.__new__, Value)
+
+
+def values_of(names: Iterable[str], role: Role, contents: Iterable[object], flags: int) -> list[Value]:
+    """Many at once, without a call of Python for each."""
+    return list(map(_as_value, zip(names, repeat(role), contents, repeat(flags), strict=False)))
+
+
+@functools.lru_cache(4096)
+def _site_struct(
+    site: Site, phase: Phase, micro_batch: int, kind: int, name: str, detail: str, stream: int
 ) -> _native.SiteStruct:
     texts = map(encode, (name, site.module, site.file, site.code, detail))
     size = ctypes.sizeof(_native.SiteStruct)
-    return _native.SiteStruct(size, kind, phase, micro_batch, site.line, 0, *texts, _device.stream())
+    return _native.SiteStruct(size, kind, phase, micro_batch, site.line, 0, *texts, stream)
+
+
+def site_struct(
+    site: Site, phase: Phase, micro_batch: int, kind: int = 0, name: str = "", detail: str = ""
+) -> _native.SiteStruct:
+    """Callers may share it, so it must not be changed."""
+    make = _site_struct if len(detail) < 256 else _site_struct.__wrapped__
+    return make(site, phase, micro_batch, kind, name, detail, _device.stream())
 
 
 class Entry:
@@ -37,25 +57,34 @@ class Entry:
         detail: str = "",
     ) -> None:
         self.handle = _native.begin(site_struct(site, phase, micro_batch, kind, name, detail))
-        self._operands: list[object] = []
+        self.rows = Rows(self.handle)
 
     def add(self, values: Iterable[Value], store: bool = True) -> "Entry":
         """Without `store`, only text and generators keep their bytes."""
+        kept = -1 if store else ~_native.STORE
+        add_plain, is_watched = self.rows.add_plain, Entry.on_use is not None
+        content: Any
         for name, role, content, flags in values:
-            memory = _memory.of(content)
-            if memory is not None:
-                if Entry.on_use is not None and role is not Role.VARIABLE:  # those may still be in flight
-                    Entry.on_use(memory)
-                if not store and memory.dtype not in (b"text", b"state"):
-                    flags &= ~_native.STORE
-                if memory.flags & _native.ON_DEVICE:  # it is read at the commit
-                    self._operands.append(memory.owner)
-                _native.add(self.handle, encode(name), memory.dtype, *memory.pack(role, flags))
+            if is_watched or not add_plain(label(name), role, content, -1, flags & kept):
+                self._add_any(label(name), role, _memory.of(content), flags, kept)
+        self.rows.send()
         return self
 
+    def _add_any(self, name: bytes, role: Role, memory: _memory.Memory | None, flags: int, kept: int) -> None:
+        if memory is None:
+            return
+        if Entry.on_use is not None and role is not Role.VARIABLE:  # those may still be in flight
+            Entry.on_use(memory)
+        if memory.dtype not in (b"text", b"state"):
+            flags &= kept
+        if memory.flags & _native.COPIED:
+            self.rows.send_passing(name, role, memory, flags)
+        else:
+            self.rows.add(name, role, memory, -1, flags)
+
     def add_operand(self, name: bytes, role: Role, memory: _memory.Memory, item: int, flags: int = 0) -> None:
-        self._operands.append(memory.owner)
-        _native.add(self.handle, name, memory.dtype, *memory.pack(role, flags, item))
+        self.rows.add(name, role, memory, item, flags)
+        self.rows.send()
 
     def start(self) -> None:
         _native.start(self.handle)

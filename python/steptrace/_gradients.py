@@ -1,11 +1,12 @@
 """Each step's gradient norm, for reports. A replay neither logs nor compares it."""
 
+from itertools import repeat
 from typing import Any
 
 import torch
 
-from . import _in_flight, _memory, _native
-from ._entry import Entry
+from . import _in_flight, _native
+from ._entry import Entry, values_of
 from ._guard import guarded
 from ._native import Kind, Phase, Role
 
@@ -20,10 +21,8 @@ class Gradients:
     def _log(self, source: str, tensors: list[torch.Tensor]) -> None:
         if self._replaying or not tensors or not _native.wanted():
             return
-        entry = Entry(Kind.GRADIENTS, source, phase=Phase.UPDATE)
-        for memory in filter(None, map(_memory.of_tensor, tensors)):
-            entry.add_operand(b"gradient", Role.GRADIENT, memory, -1)
-        entry.commit()
+        values = values_of(repeat("gradient"), Role.GRADIENT, tensors, 0)
+        Entry(Kind.GRADIENTS, source, phase=Phase.UPDATE).add(values).commit()
 
     @guarded
     def note_clipping(self, norm: object) -> None:

@@ -21,10 +21,13 @@ class Holder(NamedTuple):
     batch: frozenset[str] = frozenset()  # members that are a step's data, such as a loop's targets
 
     def observe(self, encoder: Encoder, history: History, keep: Keep) -> None:
-        data = {name: value for name, value in self.members.items() if name in self.batch}
-        rest = {name: value for name, value in self.members.items() if name not in self.batch}
-        patch = encoder.members(data, History(), self.name, Keep.ALL)
-        patch |= encoder.members(rest, history, self.name, keep)
+        patch, rest = {}, self.members
+        if self.batch:
+            data = {name: value for name, value in rest.items() if name in self.batch}
+            rest = {name: value for name, value in rest.items() if name not in self.batch}
+            patch = encoder.members(data, History(), self.name, Keep.ALL)
+        if rest:
+            patch |= encoder.members(rest, history, self.name, keep)
         if patch:
             with contextlib.suppress(ValueError):  # an integer too long to print
                 encoder.values.append(Value(self.name, encoder.role, _dump(patch)))

@@ -99,6 +99,7 @@ def _wrap_step(original: Original, ends_step: bool = True) -> Original:
         result = (
             original(*args, **kwargs) if has_closure else run_inside(Phase.UPDATE, original, args, kwargs)
         )
+        rank.lines.pause()
         if has_closure or not ends_step:
             gradients.measure(optimizer)
         rank.note_update(optimizer)
@@ -156,7 +157,9 @@ def fetch(original: Original, source: Any, notes: dict[str, Any]) -> Any:
     finally:
         if events is not None:
             events.muted = False
+    rank.lines.pause()
     batch, error = rank.after_fetch(batch, error, notes.get("_steptrace_spare")) or (batch, error)
+    rank.lines.resume()
     if rank.replaying:
         notes["_steptrace_spare"] = batch
     try:
@@ -214,6 +217,7 @@ def install(new_rank: Rank) -> None:
         Rank.is_outermost,
         Rank.may_take_over,
         Rank.after_backward,
+        type(rank.lines).pause,
         type(rank.lines).resume,
     ):
         hide_from_compiler(function, callees_too=True)

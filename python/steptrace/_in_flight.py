@@ -30,6 +30,10 @@ def add(work: Any, written: Iterable[torch.Tensor]) -> None:
         _pending.append((work, list(map(_addresses, written))))
 
 
+def is_empty() -> bool:
+    return not _pending
+
+
 def holds(value: object) -> bool:
     if not _pending or not isinstance(value, torch.Tensor):
         return False

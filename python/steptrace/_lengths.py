@@ -7,6 +7,7 @@ from typing import Any
 from . import _deepspeed, _objects, _shards
 from ._objects import MODULE_INTERNALS, Sort
 
+_SCALARS = _objects.NUMBERS | {str, tuple}
 _CONTAINERS = frozenset((list, dict, set, deque))
 # ZeRO-3's trace of modules turns from a list into a tuple once it is complete.
 _ENGINE_CONTAINERS = _CONTAINERS | {tuple, defaultdict, OrderedDict}
@@ -16,6 +17,8 @@ _SET_BY_TIMING = ("_events",)  # a device's events are dropped as they are seen 
 def _of_module(lengths: dict[str, int], prefix: str, attributes: dict[str, Any]) -> None:
     for key in attributes.keys() - MODULE_INTERNALS:
         member = attributes[key]
+        if type(member) in _SCALARS:
+            continue
         if type(member) in _CONTAINERS:
             lengths[f"{prefix}.{key}"] = len(member)
         elif _objects.sort_of(member) is Sort.OBJECT:

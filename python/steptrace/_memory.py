@@ -12,6 +12,8 @@ from torch.nn.parameter import is_lazy
 
 from . import _device, _native
 
+_BYTES_HEADER = bytes.__basicsize__ - 1  # the size includes the zero after the last byte
+
 
 class Memory(NamedTuple):
     dtype: bytes
@@ -24,7 +26,7 @@ class Memory(NamedTuple):
     flags: int = 0  # ON_DEVICE or COPIED
 
     def pack(self, role: int = 0, flags: int = 0, item: int = -1) -> tuple[bytes, bytes]:
-        """The view and the layout, as steptrace_add takes them."""
+        """The view and the layout, as the library takes them."""
         _, item_size, address, layout, storage, offset, _, own_flags = self
         flags |= own_flags
         size, count = _native.VIEW.size, len(layout)
@@ -133,16 +135,16 @@ def of_array(array: Any) -> Memory | None:
 
 
 def of_bytes(data: Any, dtype: bytes, storage: int = 0) -> Memory:
-    address = ctypes.cast(data, ctypes.c_void_p).value or 0
+    address = id(data) + _BYTES_HEADER if type(data) is bytes else ctypes.addressof(data)
     return Memory(dtype, 1, address, (len(data), 1), storage, 0, data)
 
 
 def of(value: object) -> Memory | None:
     """A string is text, and bytes are a generator's state."""
-    if isinstance(value, torch.Tensor):
-        return of_tensor(value)
     if isinstance(value, Memory):
         return value
     if isinstance(value, str):
         return of_bytes(_native.encode(value), b"text")
+    if isinstance(value, torch.Tensor):
+        return of_tensor(value)
     return of_bytes(value, b"state") if isinstance(value, bytes) else of_array(value)

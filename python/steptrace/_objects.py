@@ -5,6 +5,7 @@ Only types and instance dictionaries are read, so no property or `__getattr__` o
 
 import contextlib
 import dataclasses
+import functools
 import sys
 import types
 from collections import UserDict, deque
@@ -106,19 +107,30 @@ def _cells(function: types.FunctionType) -> dict[str, Any]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
+@functools.lru_cache(1024)
+def _hidden(keys: tuple[object, ...]) -> list[object]:
+    return [key for key in keys if type(key) is not str or key[:2] == "__"]
+
+
 def without_dunders(mapping: Any) -> dict[str, Any]:
-    return {key: value for key, value in list(mapping.items()) if type(key) is str and key[:2] != "__"}
+    found = dict(mapping)
+    for key in _hidden(tuple(found)):
+        del found[key]
+    return found
 
 
 def members(value: Any) -> dict[str, Any]:
     """An object's attributes and slots, a class's attributes, or a function's closure."""
-    found: dict[str, Any] = {}
-    with contextlib.suppress(AttributeError):
+    try:
         found = without_dunders(object.__getattribute__(value, "__dict__"))
+    except AttributeError:
+        found = {}
     if type(value) is types.FunctionType:
         for name, cell in _cells(value).items():
-            with contextlib.suppress(ValueError):
+            try:
                 found[name] = cell.cell_contents
+            except ValueError:  # not assigned yet
+                continue
     elif isinstance(value, torch.nn.Module):
         kept = ("training", "_buffers", "_modules")
         found = {key: each for key, each in found.items() if key in kept or key not in MODULE_INTERNALS}

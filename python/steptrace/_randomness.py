@@ -1,5 +1,6 @@
 """Every random number generator of the job: their states as bytes, and restoring them."""
 
+import _random
 import ctypes
 import json
 import random
@@ -15,13 +16,16 @@ from ._entry import Value
 from ._native import STORE, Role
 from ._recorded import Recorded
 
+_BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+
 try:
     import numpy.random
 
     _NUMPY_GENERATORS: tuple[type, ...] = (numpy.random.Generator, numpy.random.RandomState)
     _GLOBALS: dict[str, Any] = {"numpy": numpy.random.mtrand._rand}
+    _SELF_CONTAINED = tuple(getattr(numpy.random, name) for name in _BIT_GENERATORS)
 except ImportError:
-    _NUMPY_GENERATORS, _GLOBALS = (), {}
+    _NUMPY_GENERATORS, _GLOBALS, _SELF_CONTAINED = (), {}, ()
 
 _GLOBALS |= {"torch": torch.default_generator, "python": random._inst}
 _PYTHON_STATE = struct.Struct("625I?d")
@@ -47,9 +51,14 @@ class _Parked:
         self._states[self._name] = state  # not in place: checkpointed layers keep the old one
 
 
+_TORCH_GENERATORS = (torch.Generator, _Parked)
+
+
 def _tracked() -> Iterator[tuple[str, Any]]:
     seen: set[int] = set()
     for module, label in _TRACKERS.items():
+        if module not in sys.modules:
+            continue
         tracker = getattr(sys.modules.get(module), "__dict__", {}).get("_CUDA_RNG_STATE_TRACKER")
         states = {} if id(tracker) in seen else getattr(tracker, "states_", {})
         seen.add(id(tracker))
@@ -80,13 +89,13 @@ def make(description: str) -> Any:
         return torch.Generator(detail)
     if family == "python":
         return random.Random()
-    if detail in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"):
+    if detail in _BIT_GENERATORS:
         return numpy.random.Generator(getattr(numpy.random, detail)())
     return numpy.random.RandomState()
 
 
 def state_of(generator: Any) -> bytes:
-    if isinstance(generator, torch.Generator | _Parked):
+    if isinstance(generator, _TORCH_GENERATORS):
         state = generator.get_state()
         return ctypes.string_at(state.data_ptr(), state.numel())
     if isinstance(generator, random.Random):
@@ -97,6 +106,20 @@ def state_of(generator: Any) -> bytes:
     return json.dumps(fields, default=lambda words: {words.dtype.name: words.tobytes().hex()}).encode()
 
 
+def _body(value: object, kind: type) -> bytes:
+    return ctypes.string_at(id(value) + object.__basicsize__, kind.__basicsize__ - object.__basicsize__)
+
+
+def _fingerprint(generator: Any) -> object:
+    """Equal while the state is, and quicker to get: these objects hold all their state in their own bytes."""
+    kind = type(generator)
+    if kind is random.Random:
+        return _body(generator, _random.Random), generator.gauss_next
+    if kind in _NUMPY_GENERATORS and type(bits := generator._bit_generator) in _SELF_CONTAINED:
+        return _body(generator, kind), _body(bits, type(bits))
+    return state_of(generator)
+
+
 def _decode_words(fields: dict[str, Any]) -> Any:
     for dtype in ("uint32", "uint64"):
         if dtype in fields:
@@ -105,7 +128,7 @@ def _decode_words(fields: dict[str, Any]) -> Any:
 
 
 def _set_state(generator: Any, state: bytes) -> None:
-    if isinstance(generator, torch.Generator | _Parked):
+    if isinstance(generator, _TORCH_GENERATORS):
         generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
     elif isinstance(generator, random.Random):
         *words, has_gauss, gauss = _PYTHON_STATE.unpack(state)
@@ -130,6 +153,7 @@ def memory_of(generator: Any, state: bytes) -> _memory.Memory:
 class Randomness:
     def __init__(self) -> None:
         self._private: dict[str, Any] = {}
+        self._last: dict[str, tuple[object, Value]] = {}
 
     def adopt(self, found: dict[str, Any], complete: bool) -> None:
         """Takes in the private generators that a walk of the variables came across, by their paths."""
@@ -139,6 +163,8 @@ class Randomness:
         devices = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
         named = _GLOBALS | {f"torch.cuda:{index}": each for index, each in enumerate(devices)}
         named.update(_tracked())
+        if not self._private:
+            return named
         shared = set(map(identity, named.values()))
         return named | {name: each for name, each in self._private.items() if identity(each) not in shared}
 
@@ -147,10 +173,16 @@ class Randomness:
         return next(names, "a private generator")
 
     def observe(self) -> list[Value]:
-        return [
-            Value(name, Role.RNG, memory_of(generator, state_of(generator)), STORE)
-            for name, generator in self.generators().items()
-        ]
+        before, self._last = self._last, {}
+        for name, generator in self.generators().items():
+            fingerprint = _fingerprint(generator)
+            key = fingerprint, _memory.storages.active and identity(generator)
+            known = before.get(name)
+            if known is None or known[0] != key:
+                state = fingerprint if isinstance(fingerprint, bytes) else state_of(generator)
+                known = key, Value(name, Role.RNG, memory_of(generator, state), STORE)
+            self._last[name] = known
+        return [value for _, value in self._last.values()]
 
     def restore(self, recorded: Recorded) -> None:
         for name, generator in self.generators().items():

@@ -135,6 +135,7 @@ class Rank:
             _settings.log_settings()
 
     def _end_step(self) -> None:
+        self.lines.pause()
         self._describe()
         if self.events is not None:
             self.events.end_step()
@@ -207,10 +208,10 @@ class Rank:
         _native.progress()
         self.points.roots.add(module)
         name = self.points.roots.module_name(module)
-        trains = name is not None and torch.is_grad_enabled() and next(module.parameters(), None) is not None
-        if name is None or not trains or not self.attach():
+        first = next(module.parameters(), None) if name is not None and torch.is_grad_enabled() else None
+        if name is None or first is None or not self.attach():
             return None
-        _device.settle([next(module.parameters())])
+        _device.settle([first])
         arguments = {str(index): each for index, each in enumerate(args)} | kwargs
         self._call(name, arguments)
         return [arguments[str(index)] for index in range(len(args))], {key: arguments[key] for key in kwargs}

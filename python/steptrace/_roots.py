@@ -7,6 +7,9 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from ._memo import Memo
+from ._tree import Contents, Tree
+
 T = TypeVar("T")
 
 
@@ -14,20 +17,23 @@ class Registry(Generic[T]):
     """Names objects by their class, and keeps none alive."""
 
     def __init__(self) -> None:
-        self._objects: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self._objects: dict[str, weakref.ref[T]] = {}
 
     def add(self, item: T) -> str:
-        for name, known in self._objects.items():
+        live = dict(self.items())
+        for name, known in live.items():
             if known is item:
                 return name
         base = type(item).__name__
         names = (f"{base}#{number}" if number > 1 else base for number in itertools.count(1))
-        name = next(name for name in names if name not in self._objects)
-        self._objects[name] = item
+        name = next(name for name in names if name not in live)
+        self._objects = {key: weakref.ref(each) for key, each in (live | {name: item}).items()}
         return name
 
     def items(self) -> list[tuple[str, T]]:
-        return list(self._objects.items())
+        if not self._objects:
+            return []
+        return [(name, item) for name, known in self._objects.items() if (item := known()) is not None]
 
 
 class Roots:
@@ -39,6 +45,8 @@ class Roots:
         self.engines: Registry[Any] = Registry()  # DeepSpeed's, which are among the models too
         self.tracked: dict[str, Any] = {}
         self._names: dict[int, tuple[weakref.ref[torch.nn.Module], str]] = {}
+        self._tree = Tree([], [])
+        self.memo = Memo()
 
     def module_name(self, module: torch.nn.Module) -> str | None:
         known = self._names.get(id(module))
@@ -56,3 +64,11 @@ class Roots:
         seen: set[torch.nn.Module] = set()
         for name, model in self.models.items():
             yield from model.named_modules(seen, name)
+
+    def walk(self) -> tuple[Tree, Contents]:
+        models = self.models.items()
+        contents = self._tree.read(models)
+        if contents is None:
+            named = list(self.modules())
+            self._tree, contents = Tree(models, named), Contents([module for _, module in named])
+        return self._tree, contents

@@ -40,6 +40,10 @@ def own_part(parameter: torch.Tensor) -> torch.Tensor:
     return parameter if partition is None else partition.data[: owned_length(parameter)]
 
 
+def own_parts(parameters: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    return list(map(own_part, parameters)) if "deepspeed" in sys.modules else parameters
+
+
 def clear_padding(parameter: torch.Tensor) -> None:
     """Operators read it along with the rest, so its leftovers would make equal replays differ."""
     partition = partition_of(parameter)
@@ -50,7 +54,7 @@ def clear_padding(parameter: torch.Tensor) -> None:
 def _unsharded_groups(modules: Modules) -> Iterator[tuple[str, Any, Any]]:
     """FSDP2 leaves a root gathered after a forward pass that no backward pass follows."""
     kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", None)
-    if kind is None:
+    if kind is None or not any(issubclass(each, kind) for each in {type(module) for _, module in modules}):
         return
     for name, module in modules:
         if isinstance(module, kind):

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
+from itertools import chain, compress
+from operator import attrgetter, itemgetter, not_
 from typing import Any
 
 import torch
 
 from . import _deepspeed, _in_flight, _lengths, _memory, _native_adam, _replicas, _shards
 from ._encode import Encoder, History, Keep
-from ._entry import Value
+from ._entry import Value, values_of
 from ._flats import FlatState
 from ._holder import Holder
 from ._merge import Merger
@@ -18,6 +20,18 @@ from ._recorded import Recorded
 from ._roots import Roots
 
 _MODES, _GATHERED = "modes", "gathered copies"
+_name_in, _tensor_in = itemgetter(0), itemgetter(1)
+_is_training, _is_trained = attrgetter("training"), attrgetter("requires_grad")
+
+
+@lru_cache(8)
+def _modes(in_eval: tuple[str, ...], frozen: tuple[str, ...]) -> Value:
+    return Value(_MODES, Role.MODE, json.dumps({"eval": in_eval, "frozen": frozen}))
+
+
+@lru_cache(1)
+def _lengths_value(lengths: tuple[tuple[str, int], ...]) -> Value:
+    return Value("lengths", Role.LENGTHS, json.dumps(dict(lengths), sort_keys=True))
 
 
 class State:
@@ -25,7 +39,8 @@ class State:
 
     def __init__(self, roots: Roots) -> None:
         self._roots = roots
-        self.modules = list(roots.modules())
+        self._tree, self._contents = roots.walk()
+        self.modules = list(zip(self._tree.modules, self._contents.modules, strict=True))
         self.engines = [(roots.module_name(each) or name, each) for name, each in roots.engines.items()]
 
     @cached_property
@@ -34,28 +49,32 @@ class State:
 
     @cached_property
     def _parameters(self) -> dict[int, tuple[str, torch.Tensor]]:
-        found: dict[int, tuple[str, torch.Tensor]] = {}
-        for prefix, module in self.modules:
-            for key, parameter in module._parameters.items():
-                if parameter is not None:  # a tied weight keeps its first name
-                    own = self._displaced.get(id(parameter), parameter)
-                    found.setdefault(id(own), (f"{prefix}.{key}", own))
+        held: list[Any] = self._contents.parameters
+        if self._displaced:
+            held = [self._displaced.get(id(each), each) for each in held]
+        pairs = list(zip(map(id, held), zip(self._tree.parameters, held, strict=True), strict=True))
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            found.update(reversed(pairs))  # a tied weight keeps its first name
+        found.pop(id(None), None)
         for _, engine in self.engines:
             for low, master in _deepspeed.whole_masters(engine):
                 if id(low) in found:
                     found[id(master)] = (found[id(low)][0] + ".master", master)
         for prefix, optimizer in self._roots.optimizers.items():
-            for index, each in enumerate(self._held(optimizer)):
-                found.setdefault(id(each), (f"{prefix}.params[{index}]", each))
+            held = self._held(optimizer)
+            if not all(map(found.__contains__, map(id, held))):
+                for index, each in enumerate(held):
+                    found.setdefault(id(each), (f"{prefix}.params[{index}]", each))
         return found
 
     @cached_property
     def _flat_ids(self) -> set[int]:
         return {id(master) for _, engine in self.engines for master in _deepspeed.flat_masters(engine)}
 
-    def _held(self, optimizer: torch.optim.Optimizer) -> Iterator[torch.Tensor]:
-        held = (each for group in optimizer.param_groups for each in group["params"])
-        return (each for each in held if id(each) not in self._flat_ids)
+    def _held(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+        held = list(chain.from_iterable(group["params"] for group in optimizer.param_groups))
+        return [each for each in held if id(each) not in self._flat_ids] if self.engines else held
 
     @cached_property
     def _flats(self) -> list[FlatState]:
@@ -71,10 +90,15 @@ class State:
                 found.append(FlatState(flat, names, optimizers))
         return found
 
-    def tensor_ids(self) -> frozenset[int]:
-        buffers = (id(buffer) for _, module in self.modules for buffer in module._buffers.values())
-        tracked = map(id, self._roots.tracked.values())
-        return frozenset((*self._parameters, *self._displaced, *self._flat_ids, *buffers, *tracked))
+    @cached_property
+    def _tensor_ids(self) -> frozenset[int]:
+        held = (self._held(each) for _, each in self._roots.optimizers.items())
+        own = chain(self._contents.parameters, self._contents.buffers, self._roots.tracked.values(), *held)
+        masters = (*self._parameters, *self._flat_ids) if self.engines else ()
+        return frozenset(chain(map(id, own), map(id, self._displaced.values()), masters))
+
+    def holds(self, tensor: object) -> bool:
+        return id(tensor) in self._tensor_ids
 
     def tensor_names(self) -> dict[int, str]:
         """Of the parameters and buffers, by their ids."""
@@ -83,13 +107,15 @@ class State:
 
     def _buffers(self) -> Iterator[tuple[str, dict[str, Any], str]]:
         for prefix, module in self.modules:
-            for key in module._buffers:
+            for key in module._buffers.keys():  # noqa: SIM118 (a scripted module has no dict)
                 yield f"{prefix}.{key}", module._buffers, key
 
     def _hyperparameters(self) -> Iterator[Holder]:
         for prefix, optimizer in self._roots.optimizers.items():
             for index, group in enumerate(optimizer.param_groups):
-                members = {key: value for key, value in group.items() if key not in ("params", "param_names")}
+                members = dict(group)
+                del members["params"]
+                members.pop("param_names", None)
                 yield Holder(f"{prefix}.param_groups[{index}]", members, group.__setitem__)
 
     def _moments(self, name: str, optimizer: torch.optim.Optimizer) -> Holder:
@@ -107,10 +133,18 @@ class State:
 
         return Holder(f"{name}.state", members, write)
 
+    def _observe_moments(self, name: str, optimizer: torch.optim.Optimizer) -> list[Value]:
+        ids = list(map(id, self._held(optimizer)))
+        owners = ids, list(map(_name_in, map(self._parameters.__getitem__, ids)))
+        holder = partial(self._moments, name, optimizer)
+        return self._roots.memo.moments(name, owners, optimizer.state, holder) + [
+            value
+            for each in _native_adam.holders(name, optimizer)
+            for value in each.observe_whole(Role.MOMENT)
+        ]
+
     def _holders(self) -> Iterator[tuple[Role, Holder]]:
-        for name, optimizer in self._roots.optimizers.items():
-            yield Role.MOMENT, self._moments(name, optimizer)
-            yield from ((Role.MOMENT, each) for each in _native_adam.holders(name, optimizer))
+        """Those beside the optimizers'."""
         for name, engine in self.engines:
             yield from ((Role.SCALER, each) for each in _deepspeed.scaler_holders(name, engine))
         for role, registry in ((Role.SCHEDULER, self._roots.schedulers), (Role.SCALER, self._roots.scalers)):
@@ -123,14 +157,11 @@ class State:
 
     def observe_settings(self) -> list[Value]:
         """What steers a step without being a tensor: hyperparameters, and what is frozen or in eval mode."""
-        modes = {
-            "eval": [name for name, module in self.modules if not module.training],
-            "frozen": [name for name, parameter in self._parameters.values() if not parameter.requires_grad],
-        }
-        values = [
-            value for holder in self._hyperparameters() for value in holder.observe_whole(Role.HYPERPARAMETER)
-        ]
-        return [*values, Value(_MODES, Role.MODE, json.dumps(modes))]
+        named = self._parameters.values()
+        in_eval = compress(self._tree.modules, map(not_, map(_is_training, self._contents.modules)))
+        frozen = compress(map(_name_in, named), map(not_, map(_is_trained, map(_tensor_in, named))))
+        values = chain.from_iterable(map(self._roots.memo.hyperparameters, self._hyperparameters()))
+        return [*values, _modes(tuple(in_eval), tuple(frozen))]
 
     def observe_tracked(self) -> Encoder:
         encoder = Encoder(Role.WEIGHT, deep=True, is_state=True)
@@ -138,17 +169,15 @@ class State:
         return encoder
 
     def _observe_weights(self) -> list[Value]:
-        parameters = self._parameters.values()
-        engines = [each for _, each in self.engines]
-        equal = _replicas.find(self.modules, engines, (each for _, each in parameters))
+        named = self._parameters.values()
+        parameters = list(map(_tensor_in, named))
+        equal = _replicas.find(self.modules, [each for _, each in self.engines], parameters)
+        parts = _shards.own_parts(parameters)
+        if not equal:
+            return values_of(map(_name_in, named), Role.WEIGHT, parts, STORE | LONG_LIVED)
         return [
-            Value(
-                name,
-                Role.WEIGHT,
-                _shards.own_part(each),
-                STORE | LONG_LIVED | REPLICATED * (id(each) in equal),
-            )
-            for name, each in parameters
+            Value(name, Role.WEIGHT, part, STORE | LONG_LIVED | REPLICATED * (id(each) in equal))
+            for (name, each), part in zip(named, parts, strict=True)
         ]
 
     def _observe_loss_scales(self) -> list[Value]:
@@ -166,15 +195,19 @@ class State:
 
     def observe(self) -> list[Value]:
         values = self._observe_weights() + [value for flat in self._flats for value in flat.observe()]
-        values += [
-            Value(name, Role.BUFFER, buffers[key], STORE | LONG_LIVED)
-            for name, buffers, key in self._buffers()
-            if buffers[key] is not None
-        ]
+        buffers = values_of(self._tree.buffers, Role.BUFFER, self._contents.buffers, STORE | LONG_LIVED)
+        values += [each for each in buffers if each.content is not None]
+        for name, optimizer in self._roots.optimizers.items():
+            values += self._observe_moments(name, optimizer)
         for role, holder in self._holders():
             values += holder.observe_whole(role)
-        values = [each for each in values if not _in_flight.holds(each.content)]
-        return values + self._observe_loss_scales() + self.observe_tracked().values + self.observe_settings()
+        if not _in_flight.is_empty():
+            values = [each for each in values if not _in_flight.holds(each.content)]
+        if self.engines:
+            values += self._observe_loss_scales()
+        if self._roots.tracked:
+            values += self.observe_tracked().values
+        return values + self.observe_settings()
 
     def _with_gradients(self) -> list[tuple[str, torch.Tensor]]:
         tracked = [(value.name, value.content) for value in self.observe_tracked().values]
@@ -198,8 +231,7 @@ class State:
         return [*values, Value(_GATHERED, Role.VARIABLE, json.dumps(gathered))] if gathered else values
 
     def observe_lengths(self) -> Value:
-        lengths = _lengths.measure(self.modules, self.engines)
-        return Value("lengths", Role.LENGTHS, json.dumps(lengths, sort_keys=True))
+        return _lengths_value(tuple(_lengths.measure(self.modules, self.engines).items()))
 
     def restore_settings(self, recorded: Recorded) -> None:
         for holder in self._hyperparameters():
@@ -240,6 +272,9 @@ class State:
             buffers[key] = merger.merge(
                 live, ["tensor", name, device if live is None else live.device], False
             )
+        for name, optimizer in self._roots.optimizers.items():
+            for holder in (self._moments(name, optimizer), *_native_adam.holders(name, optimizer)):
+                holder.restore(recorded, merger)
         for _, holder in self._holders():
             holder.restore(recorded, merger)
         self._tracked().restore(recorded, merger)

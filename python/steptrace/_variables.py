@@ -69,7 +69,7 @@ class Variables:
 
     def observe(self, holders: list[Holder], state: State, deep: bool) -> Encoder:
         late = _native.step() >= _native.WARM_UP_STEPS
-        encoder = Encoder(Role.VARIABLE, deep=deep, late=late, known=state.tensor_ids())
+        encoder = Encoder(Role.VARIABLE, deep=deep, late=late, is_known=state.holds)
         for holder in holders:
             holder.observe(encoder, self._history.child(holder.name), Keep.CHANGES)
         return encoder
