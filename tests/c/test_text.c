@@ -15,18 +15,18 @@ static void assert_line(const char *text, const char *expected)
     free(line);
 }
 
-TEST(control_characters_are_spelled_out)
+TEST(control_characters_and_stray_bytes_are_spelled_out)
 {
     assert_line("a\nb\r\t\x7f", "a\\nb\\x0d\\x09\\x7f\n");
     assert_line("\x1b[2J", "\\x1b[2J\n");
     assert_line("\xc2\x9b", "\\x9b\n");
+    assert_line("\xc2", "\\xc2\n");
 }
 
 TEST(other_text_is_left_alone)
 {
     assert_line("", "\n");
     assert_line("100%s of 5 \xc2\xb5s \xe2\x80\x94", "100%s of 5 \xc2\xb5s \xe2\x80\x94\n");
-    assert_line("\xc2", "\xc2\n");
 }
 
 TEST(words_are_quoted_only_where_a_shell_needs_it)
@@ -59,7 +59,7 @@ TEST(a_long_list_stays_in_its_buffer)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(control_characters_are_spelled_out),
+        cmocka_unit_test(control_characters_and_stray_bytes_are_spelled_out),
         cmocka_unit_test(other_text_is_left_alone),
         cmocka_unit_test(words_are_quoted_only_where_a_shell_needs_it),
         cmocka_unit_test(durations_take_a_fitting_unit),
