@@ -21,10 +21,10 @@ typedef struct {
     const st_entry *event;
 } side;
 
-static const st_entry *twin_of(const st_log *run, const st_map *index, const st_entry *event)
+static const st_entry *event_at(const st_log *log, const st_map *index, int32_t ordinal)
 {
-    size_t at = st_map_get(index, (uint32_t)event->ordinal);
-    return at == ST_NONE ? NULL : &run->entries.items[at];
+    size_t at = st_map_get(index, (uint32_t)ordinal);
+    return at == ST_NONE ? NULL : &log->entries.items[at];
 }
 
 /* The runner does not know what the job calls its generators. */
@@ -94,7 +94,7 @@ static st_comparison compare(const st_log *reference, const st_log *run, int64_t
     *first = NULL;
     ST_EACH_ENTRY (event, reference) {
         const st_entry *twin =
-            event->step == step && st_entry_is_work(event) ? twin_of(run, &index, event) : NULL;
+            event->step == step && st_entry_is_work(event) ? event_at(run, &index, event->ordinal) : NULL;
         if (twin && twin->reserved)
             compare_event(&comparison, (side){reference, event}, (side){run, twin});
         *first = *first || st_comparison_is_exact(&comparison) ? *first : event;
@@ -109,11 +109,10 @@ static void check_end(st_replay *replay, const st_pack *pack)
     st_map index = st_index_work(&replay->log, pack->step);
     st_map packed = st_index_work(&pack->log, pack->step);
     ST_EACH_ENTRY (entry, &pack->log) {
-        size_t at = st_map_get(&packed, (uint32_t)st_tape_event(&pack->log, entry));
-        const st_entry *event = at == ST_NONE ? NULL : &pack->log.entries.items[at];
+        const st_entry *event = event_at(&pack->log, &packed, st_tape_event(&pack->log, entry));
         if (event && event->flags & (STEPTRACE_FAULTED | STEPTRACE_UNFINISHED))
             break;
-        if (event && !twin_of(&replay->log, &index, event)) {
+        if (event && !event_at(&replay->log, &index, event->ordinal)) {
             note_difference(&replay->comparison, (side){&pack->log, event}, st_format("was not reached"));
             replay->comparison.broken = true;
             break;
@@ -154,7 +153,7 @@ static void judge_failure(st_pack_run *result, const st_pack *pack)
 {
     st_replay *replay = &result->replay;
     st_map index = st_index_work(&replay->log, pack->step);
-    const st_entry *twin = twin_of(&replay->log, &index, pack->failing);
+    const st_entry *twin = event_at(&replay->log, &index, pack->failing->ordinal);
     st_map_free(&index);
     result->was_computed = twin && twin->reserved == ST_TAPE_RAN;
     if (result->was_computed || (twin && has_writes(&replay->log, twin)))

@@ -7,28 +7,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-json_object *st_json_alone(const st_replay *replay)
-{
-    static const char *const names[] = {"step", "backward", "loss"};
-    const st_horizon *horizon = &replay->horizon;
-    if (!replay->is_alone)
-        return NULL;
-    return ST_JSON(
-        {"checked_through", st_json_text(names[horizon->through])},
-        {"micro_batches", st_json_count(horizon->through == ST_THROUGH_STEP ? -1 : horizon->micro_batches)},
-        {"stand_in_events", st_json_count(horizon->stand_ins)}, {"next", st_json_text(replay->next)});
-}
-
 static void print_json(int64_t step, const st_gathering *result, const char *next)
 {
-    json_object *ranks = json_object_new_array();
-    for (size_t i = 0; i < result->ranks.count; i++)
-        json_object_array_add(ranks, st_json_count(result->ranks.items[i]));
-    ST_JSON_PRINT({"step", st_json_count(step)}, {"ranks", ranks},
-                  {"collectives", st_json_count(result->collectives)},
-                  {"bytes", st_json_count((int64_t)result->bytes)},
-                  {"replay", result->replay.trials ? st_json_replay(step, &result->replay, false) : NULL},
-                  {"next", st_json_text(next)});
+    ST_JSON_PRINT(
+        {"step", st_json_count(step)}, {"ranks", st_json_integers(result->ranks.items, result->ranks.count)},
+        {"collectives", st_json_count(result->collectives)}, {"bytes", st_json_count((int64_t)result->bytes)},
+        {"replay", result->replay.trials ? st_json_replay(step, &result->replay, false) : NULL},
+        {"next", st_json_text(next)});
 }
 
 static void print_text(int64_t step, const st_gathering *result, const char *next)

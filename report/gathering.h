@@ -1,4 +1,4 @@
-/* What `gather` prints, and what `replay` says of a rank that ran alone. */
+/* What `gather` prints. */
 #ifndef ST_REPORT_GATHERING_H
 #define ST_REPORT_GATHERING_H
 
@@ -7,8 +7,5 @@
 
 void st_report_gathering(const st_reporter *reporter, const st_trace *trace, int64_t step,
                          const st_gathering *result);
-
-/* How far the replay was compared, or NULL if all ranks ran. */
-struct json_object *st_json_alone(const st_replay *replay);
 
 #endif

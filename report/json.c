@@ -3,7 +3,6 @@
 #include "base/value.h"
 #include "bisect/gauge.h"
 #include "replay/surroundings.h"
-#include "report/gathering.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -47,15 +46,13 @@ static json_object *reproduction(st_reproduction state)
 static json_object *operand(const st_log *log, const st_value *value)
 {
     st_tensor tensor = st_value_tensor(log, value);
-    json_object *shape = json_object_new_array();
-    for (size_t i = 0; i < tensor.dimensions; i++)
-        json_object_array_add(shape, st_json_count(tensor.layout[i]));
     char digest[33];
     snprintf(digest, sizeof digest, "%016" PRIx64 "%016" PRIx64, value->summary.digest.high,
              value->summary.digest.low);
     return ST_JSON({"name", st_json_text(st_log_text(log, value->name))},
                    {"role", st_json_text(value->role == STEPTRACE_WRITE ? "write" : "read")},
-                   {"dtype", st_json_text(st_log_text(log, value->dtype))}, {"shape", shape},
+                   {"dtype", st_json_text(st_log_text(log, value->dtype))},
+                   {"shape", st_json_integers(tensor.layout, tensor.dimensions)},
                    {"digest", st_json_text(digest)},
                    {"non_finite", st_json_count((int64_t)st_non_finite(&value->summary))},
                    {"storage", json_object_new_uint64(value->storage)});
@@ -121,16 +118,28 @@ static void print_checks(const st_checks *checks)
 
 static void print_outcome(const st_trace *trace, const st_outcome *outcome)
 {
-    json_object *snapshots = json_object_new_array();
-    for (size_t i = 0; trace->ranks.count && i < trace->ranks.items[0].snapshots.count; i++)
-        json_object_array_add(snapshots, st_json_count(trace->ranks.items[0].snapshots.items[i]));
+    st_numbers snapshots = trace->ranks.count ? trace->ranks.items[0].snapshots : (st_numbers){0};
     st_strings command = st_recorded_command(&trace->run);
     ST_JSON_PRINT({"status", st_json_text(st_status_name(outcome->status))},
                   {"ranks", st_json_count((int64_t)outcome->ranks.count)},
                   {"steps", st_json_count(outcome->steps)}, {"symptom", st_json_symptom(&outcome->symptom)},
-                  {"command", st_json_texts(&command)}, {"snapshots", snapshots},
+                  {"command", st_json_texts(&command)},
+                  {"snapshots", st_json_integers(snapshots.items, snapshots.count)},
                   {"waits", st_json_texts(&outcome->waits)}, {"notes", st_json_texts(&outcome->notes)});
     st_strings_free(&command);
+}
+
+/* How far the replay was compared, or NULL if all ranks ran. */
+static json_object *horizon_of(const st_replay *replay)
+{
+    static const char *const names[] = {"step", "backward", "loss"};
+    const st_horizon *horizon = &replay->horizon;
+    if (!replay->is_alone)
+        return NULL;
+    return ST_JSON(
+        {"checked_through", st_json_text(names[horizon->through])},
+        {"micro_batches", st_json_count(horizon->through == ST_THROUGH_STEP ? -1 : horizon->micro_batches)},
+        {"stand_in_events", st_json_count(horizon->stand_ins)}, {"next", st_json_text(replay->next)});
 }
 
 json_object *st_json_replay(int64_t step, const st_replay *replay, bool with_events)
@@ -150,7 +159,7 @@ json_object *st_json_replay(int64_t step, const st_replay *replay, bool with_eve
         {"difference", replay->fidelity == ST_EXACT ? NULL : st_json_text(replay->comparison.difference)},
         {"varying", varying}, {"rounding", replay->rounding ? st_json_verdict(replay->rounding) : NULL},
         {"resynced", st_json_texts(&replay->resynced)}, {"notes", st_json_texts(&replay->notes)},
-        {"alone", st_json_alone(replay)}, {"list", with_events ? st_json_events(&replay->log, step) : NULL});
+        {"alone", horizon_of(replay)}, {"list", with_events ? st_json_events(&replay->log, step) : NULL});
 }
 
 static void print_replay(int64_t step, const st_replay *replay, bool with_events)

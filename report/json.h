@@ -15,6 +15,10 @@ json_object *st_json_texts(const st_strings *strings);
 
 /* Null where the number is negative. */
 json_object *st_json_count(int64_t number);
+json_object *st_json_integers(const int64_t *numbers, size_t count);
+
+/* Nine digits of it, or null where it is not finite. */
+json_object *st_json_real(double number);
 
 typedef struct {
     const char *key;

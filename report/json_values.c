@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "report/json.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,6 +37,21 @@ json_object *st_json_texts(const st_strings *strings)
 json_object *st_json_count(int64_t number)
 {
     return number < 0 ? NULL : json_object_new_int64(number);
+}
+
+json_object *st_json_integers(const int64_t *numbers, size_t count)
+{
+    json_object *list = json_object_new_array();
+    for (size_t i = 0; i < count; i++)
+        json_object_array_add(list, json_object_new_int64(numbers[i]));
+    return list;
+}
+
+json_object *st_json_real(double number)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%.9g", number);
+    return isfinite(number) ? json_object_new_double_s(number, text) : NULL;
 }
 
 json_object *st_json_extend(json_object *object, const st_json_member *members, size_t count)

@@ -77,8 +77,7 @@ static void write_plain_verdict(FILE *to, const st_story *story)
     st_print_verdict(plain, &story->saved.verdict);
     st_need(fclose(plain) == 0);
     char *shown = st_discreet(text);
-    for (const char *at = shown; *at; at++)
-        fprintf(to, strchr("<>&", *at) ? "&#%d;" : "%c", *at);
+    st_print_markup_text(to, shown);
     free(shown);
     free(text);
 }

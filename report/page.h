@@ -6,9 +6,6 @@
 
 #include <stdio.h>
 
-/* Each kind of report holds this near its start, so that a later one may replace it. */
-#define ST_REPORT_MARK "steptrace report"
-
 bool st_page_write(FILE *to, const st_story *story, st_error *error);
 
 #endif

@@ -4,18 +4,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-json_object *st_page_number(double number)
-{
-    char text[32];
-    snprintf(text, sizeof text, "%.9g", number);
-    return isfinite(number) ? json_object_new_double_s(number, text) : NULL;
-}
-
 static json_object *list_of(const double *numbers, size_t count)
 {
     json_object *list = json_object_new_array_ext((int)count);
     for (size_t i = 0; i < count; i++)
-        json_object_array_add(list, st_page_number(numbers[i]));
+        json_object_array_add(list, st_json_real(numbers[i]));
     return list;
 }
 

@@ -1,9 +1,8 @@
 /* The data of the page's chain and of its table of events. */
-#include "base/text.h"
-#include "base/value.h"
 #include "bisect/chain.h"
 #include "report/discreet.h"
 #include "report/page_parts.h"
+#include "report/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -26,15 +25,6 @@ static size_t intern(table *self, const char *text)
     return st_map_get(&self->index, key);
 }
 
-static st_short show_type(const st_log *log, const st_value *value)
-{
-    st_tensor tensor = st_value_tensor(log, value);
-    st_short type;
-    snprintf(type.text, sizeof type.text, "%.40s%.200s", st_log_text(log, value->dtype),
-             st_show_list(tensor.layout, tensor.dimensions).text);
-    return type;
-}
-
 /* events.js names the columns. */
 static void write_row(table *self, const st_entry *event, int64_t number)
 {
@@ -46,9 +36,11 @@ static void write_row(table *self, const st_entry *event, int64_t number)
     for (size_t i = 0; i < ST_COUNT(texts); i++)
         fprintf(self->to, ",%zu", intern(self, st_log_text(log, texts[i])));
     ST_EACH_VALUE (value, log, event) {
+        if (value->role == STEPTRACE_NOTE)
+            continue;
         size_t name = intern(self, st_log_text(log, value->name));
         fprintf(self->to, ",[%d,%zu,%zu,\"%016" PRIx64 "\",%" PRIu64 ",\"%.5g\"]",
-                value->role == STEPTRACE_WRITE, name, intern(self, show_type(log, value).text),
+                value->role == STEPTRACE_WRITE, name, intern(self, st_show_type(log, value).text),
                 value->summary.digest.high, st_non_finite(&value->summary), value->summary.peak);
     }
     fputc(']', self->to);
@@ -97,7 +89,7 @@ static json_object *link_of(const st_log *log, st_chain_link link)
     if (!value)
         return object;
     return ST_JSON_EXTEND(object, {"tensor", st_json_text(st_log_text(log, value->name))},
-                          {"type", st_json_text(show_type(log, value).text)},
+                          {"type", st_json_text(st_show_type(log, value).text)},
                           {"non_finite", st_json_count((int64_t)st_non_finite(&value->summary))});
 }
 

@@ -16,7 +16,4 @@ json_object *st_page_environment(const st_story *story);
 json_object *st_page_chain(const st_story *story);
 void st_page_write_events(FILE *to, const st_story *story);
 
-/* Null where it is not finite. */
-json_object *st_page_number(double number);
-
 #endif

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "base/value.h"
 #include "report/discreet.h"
-#include "report/page_parts.h"
+#include "report/json.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -191,7 +191,7 @@ static void write_number(const timeline *self, const char *name, double number, 
     st_short note;
     snprintf(note.text, sizeof note.text, "%s is not finite", name);
     if (isfinite(number))
-        emit(self, item(self, "C", STEPS, name, time), "number", ST_JSON({"value", st_page_number(number)}));
+        emit(self, item(self, "C", STEPS, name, time), "number", ST_JSON({"value", st_json_real(number)}));
     else
         emit(self, item(self, "i", STEPS, note.text, time), "anomaly", NULL);
 }

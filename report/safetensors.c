@@ -14,14 +14,6 @@ static const char *const dtypes[][2] = {
     {"float8_e5m2", "F8_E5M2"},
 };
 
-static json_object *list_of(const int64_t *numbers, size_t count)
-{
-    json_object *list = json_object_new_array();
-    for (size_t i = 0; i < count; i++)
-        json_object_array_add(list, json_object_new_int64(numbers[i]));
-    return list;
-}
-
 static uint64_t size_of(const st_log *log, const st_value *value)
 {
     st_tensor tensor = st_value_tensor(log, value);
@@ -32,14 +24,14 @@ static uint64_t size_of(const st_log *log, const st_value *value)
 static json_object *describe(const st_log *log, const st_value *value, int64_t at)
 {
     st_tensor tensor = st_value_tensor(log, value);
-    json_object *shape = list_of(tensor.layout, tensor.dimensions);
+    json_object *shape = st_json_integers(tensor.layout, tensor.dimensions);
     const char *dtype = NULL;
     for (size_t i = 0; i < ST_COUNT(dtypes); i++)
         dtype = strcmp(dtypes[i][0], st_log_text(log, value->dtype)) == 0 ? dtypes[i][1] : dtype;
     if (!dtype && value->item_size > 1)
         json_object_array_add(shape, st_json_count(value->item_size));
     return ST_JSON({"dtype", st_json_text(dtype ? dtype : "U8")}, {"shape", shape},
-                   {"data_offsets", list_of((int64_t[]){at, at + (int64_t)size_of(log, value)}, 2)});
+                   {"data_offsets", st_json_integers((int64_t[]){at, at + (int64_t)size_of(log, value)}, 2)});
 }
 
 /* Metadata can only be text. */
@@ -54,11 +46,12 @@ static json_object *as_text(json_object *object)
 static json_object *describe_layout(const st_log *log, const st_value *value)
 {
     st_tensor tensor = st_value_tensor(log, value);
-    return as_text(ST_JSON({"dtype", st_json_text(st_log_text(log, value->dtype))},
-                           {"shape", list_of(tensor.layout, tensor.dimensions)},
-                           {"strides", list_of(tensor.layout + tensor.dimensions, tensor.dimensions)},
-                           {"offset", json_object_new_int64(value->offset)},
-                           {"storage", json_object_new_uint64(value->storage)}));
+    return as_text(
+        ST_JSON({"dtype", st_json_text(st_log_text(log, value->dtype))},
+                {"shape", st_json_integers(tensor.layout, tensor.dimensions)},
+                {"strides", st_json_integers(tensor.layout + tensor.dimensions, tensor.dimensions)},
+                {"offset", json_object_new_int64(value->offset)},
+                {"storage", json_object_new_uint64(value->storage)}));
 }
 
 /* The stored order is that of falling strides, with broadcast dimensions first: see base/tensor.h. */
@@ -93,6 +86,12 @@ static void put_in_rows(const st_tensor *tensor, const char *stored, char *rows)
     }
 }
 
+static bool put(int file, const void *bytes, size_t size, st_error *error)
+{
+    return st_write_all(file, bytes, size) ||
+           st_fail(error, "cannot write: %s. Next: choose another path after -o", strerror(errno));
+}
+
 static bool write_value(int file, const st_log *log, const st_value *value, st_error *error)
 {
     uint64_t size = size_of(log, value);
@@ -107,9 +106,7 @@ static bool write_value(int file, const st_log *log, const st_value *value, st_e
     bool written = st_blob_read(log, blob, stored, error);
     if (written)
         put_in_rows(&tensor, stored, rows);
-    written =
-        written && (st_write_all(file, rows, size) ||
-                    st_fail(error, "cannot write: %s. Next: choose another path after -o", strerror(errno)));
+    written = written && put(file, rows, size, error);
     free(stored);
     free(rows);
     return written;
@@ -145,9 +142,8 @@ bool st_write_safetensors(int file, const st_log *values, const st_origin *origi
     size_t length;
     const char *text = json_object_to_json_string_length(header, JSON_C_TO_STRING_NOSLASHESCAPE, &length);
     uint64_t padded = (length + 7) / 8 * 8;
-    bool written = (st_write_all(file, &padded, sizeof padded) && st_write_all(file, text, length) &&
-                    st_write_all(file, "       ", padded - length)) ||
-                   st_fail(error, "cannot write: %s. Next: choose another path after -o", strerror(errno));
+    bool written = put(file, &padded, sizeof padded, error) && put(file, text, length, error) &&
+                   put(file, "       ", padded - length, error);
     for (size_t i = 0; written && i < count; i++)
         written = write_value(file, values, order[i], error);
     json_object_put(header);

@@ -6,6 +6,9 @@
 #include "bisect/outcome.h"
 #include "bisect/saved.h"
 
+/* Each kind of report holds this near its start, so that a later one may replace it. */
+#define ST_REPORT_MARK "steptrace report"
+
 typedef struct {
     st_trace *trace;
     st_outcome outcome;

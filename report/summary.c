@@ -58,8 +58,6 @@ static char *text_of(const st_ci_summary *summary)
     st_need(to != NULL);
     if (summary->headline)
         st_line(to, "%s", summary->headline);
-    if (summary->details)
-        st_print_indented(to, summary->details);
     if (summary->verdict)
         st_print_verdict(to, summary->verdict);
     else
@@ -71,8 +69,7 @@ static char *text_of(const st_ci_summary *summary)
 static void put_xml(FILE *to, const char *before, const char *visible, const char *after)
 {
     fputs(before, to);
-    for (; *visible; visible++)
-        strchr("<>&\"", *visible) ? fprintf(to, "&#%d;", *visible) : fputc(*visible, to);
+    st_print_markup_text(to, visible);
     fputs(after, to);
 }
 

@@ -15,7 +15,6 @@ typedef struct {
     const char *command;       /* the subcommand */
     const char *subject;       /* what it examined, such as a trace's path; it names the test case */
     const char *headline;      /* such as "commit abc123 changed the result", or NULL */
-    const st_strings *details; /* lines that follow the headline, or NULL */
     const st_verdict *verdict; /* NULL if the command could not do its work */
     const char *failure;       /* then, why */
     double seconds;            /* that the work took, or 0 */

@@ -42,12 +42,9 @@ static void print_steps(const st_origin *origin, const st_step_rows *rows)
 
 static void print_values(const st_log *log)
 {
-    ST_EACH_VALUE (value, log, log->entries.items) {
-        st_tensor tensor = st_value_tensor(log, value);
-        st_line(stdout, "  %s  %s%s, %s%s", st_log_text(log, value->name), st_log_text(log, value->dtype),
-                st_show_list(tensor.layout, tensor.dimensions).text, role_of(value),
-                st_non_finite(&value->summary) ? ", not finite" : "");
-    }
+    ST_EACH_VALUE (value, log, log->entries.items)
+        st_line(stdout, "  %s  %s, %s%s", st_log_text(log, value->name), st_show_type(log, value).text,
+                role_of(value), st_non_finite(&value->summary) ? ", not finite" : "");
 }
 
 static void print_capture(const st_origin *origin, const st_capture *capture)
@@ -105,14 +102,6 @@ static json_object *steps_json(const st_step_rows *rows)
     return list;
 }
 
-static json_object *counts_json(const int64_t *numbers, size_t count)
-{
-    json_object *list = json_object_new_array();
-    for (size_t i = 0; i < count; i++)
-        json_object_array_add(list, st_json_count(numbers[i]));
-    return list;
-}
-
 static json_object *values_json(const st_log *log)
 {
     json_object *list = json_object_new_array();
@@ -122,7 +111,7 @@ static json_object *values_json(const st_log *log)
             list, ST_JSON({"name", st_json_text(st_log_text(log, value->name))},
                           {"role", st_json_text(role_of(value))},
                           {"dtype", st_json_text(st_log_text(log, value->dtype))},
-                          {"shape", counts_json(tensor.layout, tensor.dimensions)},
+                          {"shape", st_json_integers(tensor.layout, tensor.dimensions)},
                           {"non_finite", st_json_count((int64_t)st_non_finite(&value->summary))}));
     }
     return list;
@@ -133,7 +122,7 @@ void st_print_extract_json(const st_origin *origin, const st_extract *extract)
     const st_capture *capture = extract->capture;
     st_numbers ranks = list_ranks(origin);
     ST_JSON_PRINT(
-        {"ranks", counts_json(ranks.items, ranks.count)}, {"rank", st_json_count(origin->rank)},
+        {"ranks", st_json_integers(ranks.items, ranks.count)}, {"rank", st_json_count(origin->rank)},
         {"step", st_json_count(origin->step)}, {"steps", extract->steps ? steps_json(extract->steps) : NULL},
         {"tensors", extract->values ? values_json(extract->values) : NULL},
         {"list", extract->events ? st_json_events(extract->events, origin->step) : NULL},

@@ -14,6 +14,21 @@ enum {
     MOST_SNAPSHOTS_LISTED = 12
 };
 
+st_short st_show_type(const st_log *log, const st_value *value)
+{
+    st_tensor tensor = st_value_tensor(log, value);
+    st_short type;
+    snprintf(type.text, sizeof type.text, "%.40s%.200s", st_log_text(log, value->dtype),
+             st_show_list(tensor.layout, tensor.dimensions).text);
+    return type;
+}
+
+void st_print_markup_text(FILE *to, const char *text)
+{
+    for (; *text; text++)
+        fprintf(to, strchr("<>&\"", *text) ? "&#%d;" : "%c", *text);
+}
+
 void st_print_lines(FILE *to, const st_strings *notes)
 {
     for (size_t i = 0; i < notes->count; i++)
@@ -26,7 +41,7 @@ void st_print_indented(FILE *to, const st_strings *lines)
         st_line(to, "  %s", lines->items[i]);
 }
 
-void st_print_source(FILE *to, const st_source *source)
+static void print_source(FILE *to, const st_source *source)
 {
     if (source->file)
         st_line(to, "  %s:%d   %s", source->file, source->line, source->code);
@@ -36,7 +51,7 @@ void st_print_symptom(FILE *to, const char *label, const st_symptom *symptom)
 {
     st_heading(to, ST_ALARMING, "%s step %" PRId64 ", rank %" PRId64 ": %.*s", label, symptom->step,
                symptom->rank, (int)strcspn(symptom->message, "\n"), symptom->message);
-    st_print_source(to, &symptom->source);
+    print_source(to, &symptom->source);
 }
 
 static void print_snapshots(const st_rank *rank)
@@ -104,11 +119,9 @@ static void print_event(const st_log *log, const st_entry *event, int64_t number
     ST_EACH_VALUE (value, log, event) {
         if (value->role == STEPTRACE_NOTE)
             continue;
-        st_tensor tensor = st_value_tensor(log, value);
-        st_line(stdout, "        %*s%s %016" PRIx64 " %s %s%s%s", 2 * depth, "",
+        st_line(stdout, "        %*s%s %016" PRIx64 " %s %s%s", 2 * depth, "",
                 value->role == STEPTRACE_WRITE ? "wrote" : "read ", value->summary.digest.high,
-                st_log_text(log, value->name), st_log_text(log, value->dtype),
-                st_show_list(tensor.layout, tensor.dimensions).text,
+                st_log_text(log, value->name), st_show_type(log, value).text,
                 st_non_finite(&value->summary) ? ", not finite" : "");
     }
 }
@@ -193,7 +206,7 @@ void st_print_finding(FILE *to, const char *title, const st_finding *finding)
         st_line(to, "  %.300s%s%s, %s%s%s%s", finding->kernel ? finding->kernel : finding->op,
                 has_both ? ", " : "", has_both ? finding->op : "", finding->phase ? finding->phase : "",
                 batch.text, in_module ? ", in " : "", in_module ? finding->module : "");
-    st_print_source(to, &finding->source);
+    print_source(to, &finding->source);
     st_line(to, "  %s", finding->summary);
     st_print_indented(to, &finding->details);
 }

@@ -6,11 +6,14 @@
 #include "base/text.h"
 #include "report/report.h"
 
+/* "float16[2, 3]" */
+st_short st_show_type(const st_log *log, const st_value *value);
+
+/* For an element or a quoted attribute of XML or HTML. Control characters must have been spelled out. */
+void st_print_markup_text(FILE *to, const char *text);
+
 void st_print_lines(FILE *to, const st_strings *notes);
 void st_print_indented(FILE *to, const st_strings *lines);
-
-/* "  train.py:28   return error * error", or nothing if the place is unknown. */
-void st_print_source(FILE *to, const st_source *source);
 
 /* "LABEL step 20, rank 3: the message's first line", then the source. */
 void st_print_symptom(FILE *to, const char *label, const st_symptom *symptom);

@@ -64,10 +64,8 @@ def one_line(value: object) -> str:
 
 def main() -> None:
     folder = Path(tempfile.mkdtemp(prefix="steptrace-", dir=os.environ["RUNNER_TEMP"]))
-    results, trace = (
-        folder / "results",
-        folder / "run",
-    )  # the trace holds weights and data, and is not uploaded
+    results = folder / "results"
+    trace = folder / "run"  # it holds weights and data, and is not uploaded
     results.mkdir()
     result = judge(results, "check", INPUTS["baseline"], f"--output={trace}")
     if trace.exists():

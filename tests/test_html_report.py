@@ -209,6 +209,20 @@ def test_timeline_has_steps_calls_events_and_the_finding(overflowed, tmp_path):
     assert len({pid for pid, _ in began - ended}) == len(began - ended) == 8
 
 
+def test_notes_of_an_event_are_not_among_its_operands(tmp_path):
+    script = (
+        "from simulated_run import *; from steptrace import _native;"
+        "_native.attach((ctypes.c_char_p * 2)(b'false'), b'/');"
+        "log(site(Kind.OPERATOR, 'aten.mul', 1), (b'self', Role.READ, 1), (b'rounding', Role.NOTE, 2));"
+        "log(site(Kind.UPDATE)); log(site(Kind.EXIT))"
+    )
+    record(tmp_path / "run", [sys.executable, "-c", script], cwd=ROOT / "bench")
+    page = write(tmp_path / "run", to=tmp_path / "report.html").read_text()
+    events = json.loads(re.search(r'id="event-data">(.*?)</script>', page, re.DOTALL)[1])
+    (row,) = events["rows"]
+    assert [events["about"]["strings"][each[1]] for each in row if isinstance(each, list)] == ["self"]
+
+
 def test_only_an_earlier_report_is_replaced(overflowed, tmp_path):
     (tmp_path / "notes.html").write_text("mine")
     before = contents(tmp_path)

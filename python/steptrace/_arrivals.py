@@ -15,7 +15,7 @@ from ._native import Kind, Phase, Role
 from ._sites import Site
 
 
-class Exchange(NamedTuple):
+class Arrival(NamedTuple):
     name: str
     site: Site
     moment: tuple[Phase, int]
@@ -32,18 +32,18 @@ def _span(memory: Memory) -> range:
 
 class Arrivals:
     def __init__(self) -> None:
-        self.expected: dict[int, list[tuple[range, Exchange]]] = {}  # by storage
+        self.expected: dict[int, list[tuple[range, Arrival]]] = {}  # by storage
 
-    def expect(self, exchange: Exchange) -> None:
-        for memory in filter(None, map(_memory.of_tensor, exchange.tensors)):
-            self.expected.setdefault(memory.storage, []).append((_span(memory), exchange))
+    def expect(self, arrival: Arrival) -> None:
+        for memory in filter(None, map(_memory.of_tensor, arrival.tensors)):
+            self.expected.setdefault(memory.storage, []).append((_span(memory), arrival))
 
-    def _expected_in(self, memory: Memory) -> Iterator[Exchange]:
+    def _expected_in(self, memory: Memory) -> Iterator[Arrival]:
         if memory.storage in self.expected:
             used = _span(memory)
-            for span, exchange in self.expected[memory.storage]:
-                if exchange.tensors and span.start < used.stop and used.start < span.stop:
-                    yield exchange
+            for span, arrival in self.expected[memory.storage]:
+                if arrival.tensors and span.start < used.stop and used.start < span.stop:
+                    yield arrival
 
     @guarded
     def is_delivery(self, target: torch.Tensor, source: object) -> bool:
@@ -54,22 +54,22 @@ class Arrivals:
         return memory is not None and any("reduce_scatter" in each.name for each in self._expected_in(memory))
 
     def note_use(self, memory: Memory) -> None:
-        for exchange in self._expected_in(memory):
-            self._log(exchange)
+        for arrival in self._expected_in(memory):
+            self._log(arrival)
 
     def note_uses(self, tensors: Iterable[torch.Tensor]) -> None:
         for memory in filter(None, map(_memory.of_tensor, tensors)):
             self.note_use(memory)
 
-    def _log(self, exchange: Exchange) -> None:
-        entry = Entry(Kind.OPERATOR, exchange.name, exchange.site, *exchange.moment)
-        memories = list(filter(None, map(_memory.of_tensor, exchange.tensors)))
+    def _log(self, arrival: Arrival) -> None:
+        entry = Entry(Kind.OPERATOR, arrival.name, arrival.site, *arrival.moment)
+        memories = list(filter(None, map(_memory.of_tensor, arrival.tensors)))
         for index, memory in enumerate(memories):
             entry.add_operand(b"received", Role.WRITE, memory, index if len(memories) > 1 else -1)
-        for ticket in exchange.tickets:
+        for ticket in arrival.tickets:
             _native.complete(ticket, entry.handle, None)
         entry.commit(_native.ARRIVAL)
-        exchange.tensors.clear()
+        arrival.tensors.clear()
         self._forget({memory.storage for memory in memories})
 
     def _forget(self, storages: Iterable[int], before: int = 0) -> None:

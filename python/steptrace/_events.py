@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import _collectives, _forms, _native, _observers, _operands, _operators, _randomness
-from ._arrivals import Arrivals, Exchange
+from ._arrivals import Arrival, Arrivals
 from ._entry import Entry
 from ._guard import guarded
 from ._host import HostWatch
@@ -159,7 +159,7 @@ class Events(TorchDispatchMode):
     def _defer(self, pending: _Pending, operator: Operator, tickets: list[int], received: list[Any]) -> None:
         self._commit(pending, received)
         self._arrivals.expect(
-            Exchange(operator.name, pending.site, self.places.moment(), tickets, received, _native.step())
+            Arrival(operator.name, pending.site, self.places.moment(), tickets, received, _native.step())
         )
 
     def end_step(self) -> None:
@@ -189,17 +189,7 @@ class Events(TorchDispatchMode):
             ordinal, step = _native.ordinal(entry.handle), _native.step()
             is_exchange = "c10d" in operator.name.partition(".")[0]
             pending.seen = Seen(
-                ordinal,
-                step,
-                operator,
-                bound,
-                func,
-                args,
-                kwargs,
-                entry,
-                site,
-                pending.generator,
-                is_exchange,
+                ordinal, step, operator, bound, func, args, kwargs, entry, pending.generator, is_exchange
             )
             for each in self._observers:
                 each.before(pending.seen)

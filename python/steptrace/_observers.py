@@ -2,14 +2,12 @@
 
 import importlib
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from . import _native
 from ._entry import Entry
 from ._operators import Bound, Operator
-from ._sites import Site
 
 
 @dataclass
@@ -22,11 +20,8 @@ class Seen:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     entry: Entry  # not committed yet
-    site: Site
     generator: Any = None  # that the operator may draw from
     is_exchange: bool = False  # it calls a collective, so what it writes may still be in flight
-    # In the runner, after the operator: overwrites its outputs with the recorded ones, if the tape has them.
-    recorded: Callable[[], bool] = lambda: False
 
 
 class Observer:

@@ -14,8 +14,10 @@ import torch
 
 from . import _debugger, _memory, _settings, _switches
 from ._entry import Value
+from ._forms import flatten
 from ._native import Role
 from ._observers import Observer, Seen
+from ._tape_memory import HOST_ALIGNMENT, span_of, window
 
 _ALIGNMENT = 512  # of a GPU's allocations, and more than a CPU's
 _WIDEST_ELEMENT = 16
@@ -27,9 +29,7 @@ class _RefusalError(Exception):
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, list | tuple):
-        return [each for item in value for each in _tensors(item)]
-    return [value] if isinstance(value, torch.Tensor) else []
+    return list(flatten(value))
 
 
 def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
@@ -56,9 +56,8 @@ class _Arguments:
     def __init__(self, values: list[Any]) -> None:
         self.saved: dict[str, torch.Tensor] = {}
         self.lines: list[str] = []
-        self._places: dict[
-            int, tuple[str, int]
-        ] = {}  # by storage: its variable, and the byte where that starts
+        # By storage: its variable, and the byte where that starts.
+        self._places: dict[int, tuple[str, int]] = {}
         sharing: dict[int, list[torch.Tensor]] = {}
         for part in (part for tensor in _tensors(values) for part in _parts(tensor) if part.numel()):
             sharing.setdefault(part.untyped_storage().data_ptr(), []).append(part)
@@ -66,16 +65,14 @@ class _Arguments:
             self._save(address, tensors)
 
     def _save(self, address: int, tensors: list[torch.Tensor]) -> None:
-        starts = [each.data_ptr() - address for each in tensors]
-        sizes = [_memory.extent(each.shape, each.stride()) * each.element_size() for each in tensors]
-        start, stop = min(starts), max(map(sum, zip(starts, sizes, strict=True)))
-        padding = (address + start) % (_ALIGNMENT if tensors[0].is_cuda else 64)
+        spans = list(map(span_of, tensors))
+        start, stop = min(each.start for each in spans), max(each.stop for each in spans)
+        padding = (address + start) % (_ALIGNMENT if tensors[0].is_cuda else HOST_ALIGNMENT)
         padding -= (padding - start) % max(each.element_size() for each in tensors)
         padding %= _ALIGNMENT
         length = padding + stop - start
         data = torch.zeros(length + -length % _WIDEST_ELEMENT, dtype=torch.uint8, device="cpu")
-        whole = torch.empty(0, dtype=torch.uint8, device=tensors[0].device).set_(tensors[0].untyped_storage())
-        data[padding:length] = whole[start:stop]
+        data[padding:length] = window(spans[0].storage, start, stop)
         name = f"memory_{len(self._places)}"
         self.saved[name], self._places[address] = data, (name, start - padding)
         self.lines.append(f"{name} = saved[{name!a}].to({_device(tensors[0].device)}, copy=True)")
@@ -195,7 +192,7 @@ def _write(event: Seen) -> list[Value]:
     ]
     switches = _switch_lines(any(each.type == "cuda" for each in devices))
     wanted = ("python", "torch", "processor", "gpu")
-    versions = {name: str(value) for name, value in _settings._settings() if name in wanted}
+    versions = {name: str(value) for name, value in _settings.observe() if name in wanted}
     with open(_TEMPLATE) as template:
         script = string.Template(template.read()).substitute(
             versions=ascii(versions),

@@ -62,7 +62,7 @@ def _built_on_torch() -> Iterator[tuple[str, object]]:
             yield name, version
 
 
-def _settings() -> Iterator[tuple[str, object]]:
+def observe() -> Iterator[tuple[str, object]]:
     yield "python", platform.python_version()
     for name in _PACKAGES:
         if name in sys.modules:
@@ -85,7 +85,7 @@ def _sources() -> Iterator[Value]:
 
 
 def log_settings() -> None:
-    values = [Value(name, Role.SETTING, str(value)) for name, value in _settings()]
+    values = [Value(name, Role.SETTING, str(value)) for name, value in observe()]
     Entry(Kind.SETTINGS).add([*values, *_sources()]).commit()
 
 

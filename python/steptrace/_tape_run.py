@@ -27,7 +27,7 @@ from ._native import Kind, Role
 from ._observers import Seen
 from ._sites import NOWHERE, Site
 from ._tape_codec import decode
-from ._tape_storages import Storages, mentioned
+from ._tape_storages import Storages, mentioned, read_into
 
 _RAN, _APPLIED = "ran", "applied"
 
@@ -146,11 +146,7 @@ class Runner:
         generator = _operands.default_generator(device) if step.detail["default"] else torch.Generator(device)
         self._generators[step.detail["generator"]] = generator
         if not is_moved:  # a CPU cannot go on from a GPU's state
-            state = torch.empty(step.size, dtype=torch.uint8)
-            memory = _memory.of_tensor(state)
-            if memory is None or not _native.restore(step.point, 0, *memory.pack()):
-                raise ValueError("the state of a generator is missing")
-            generator.set_state(state)
+            generator.set_state(read_into(torch.empty(step.size, dtype=torch.uint8), step.point))
 
     def _begin(self, step: Step, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Open:
         name, ordinal = step.detail["op"], step.detail["event"]
@@ -160,7 +156,7 @@ class Runner:
         entry = Entry(Kind.OPERATOR, operator.name, step.site, detail=detail)
         self._operands.add_reads(entry, bound)
         number = int(os.environ["STEPTRACE_TAPE"])
-        seen = Seen(ordinal, number, operator, bound, function, args, kwargs, entry, step.site)
+        seen = Seen(ordinal, number, operator, bound, function, args, kwargs, entry)
         if earlier := self._open.pop(ordinal, None):  # it was to be applied as data, and then raised
             earlier.seen.entry.commit()
         self._open[ordinal] = _Open(seen)
@@ -207,27 +203,28 @@ class Runner:
         except Exception as error:
             event.error = error
             return
-        if (seen.operator.allocates or seen.operator.resizes) and not _operands.is_filled_by_torch(
-            self._fill
-        ):
+        is_fresh = seen.operator.allocates or seen.operator.resizes
+        if is_fresh and not _operands.is_filled_by_torch(self._fill):
             _operands.fill(event.result, size, self._fill)
 
-    def _load_recorded(self, event: _Open) -> bool:
+    def _load_recorded(self, event: _Open) -> None:
         for step in event.recorded:
             self._storages.load(step.point, step.detail, step.size)
-        return bool(event.recorded)
+
+    def _fail(self, step: Step, event: _Open, error: Exception) -> None:
+        for each in self._observers:
+            each.failed(event.seen, error)
+        event.seen.entry.commit(_native.FAILED, error)
+        can_go_on = step.detail.get("raised") or "kept" in step.detail
+        self._has_stopped = "CUDA error" in str(error) or not can_go_on
+        if not self._has_stopped:
+            self._load_recorded(event)
 
     def _finish(self, step: Step) -> None:
         event = self._open.pop(step.detail["event"])
-        seen, nodes = event.seen, step.detail["outputs"]
+        seen = event.seen
         if event.error is not None:
-            for each in self._observers:
-                each.failed(seen, event.error)
-            seen.entry.commit(_native.FAILED, event.error)
-            is_fault = "CUDA error" in str(event.error)
-            self._has_stopped = is_fault or not (step.detail.get("raised") or "kept" in step.detail)
-            if not self._has_stopped:
-                self._load_recorded(event)
+            self._fail(step, event, event.error)
             return
         outputs = [tensor for _, _, tensor in _operators.outputs(seen.bound, event.result)]
         self._operands.add_writes(seen.entry, seen.operator, seen.bound, event.result)
@@ -236,32 +233,17 @@ class Runner:
             _operands.add_draw(
                 seen.entry, "", seen.generator, event.state, _randomness.state_of(seen.generator)
             )
-        pairs = [(node, each) for node, each in zip(nodes, outputs, strict=False) if node is not None]
-        for node, output in pairs:
-            self._storages.adopt(node, output)
-        seen.recorded = lambda: self._overwrite(event, pairs)
+        for node, output in zip(step.detail["outputs"], outputs, strict=False):
+            if node is not None:
+                self._storages.adopt(node, output)
         for each in self._observers:
             each.after(seen, event.result)
         seen.entry.commit()
-        seen.recorded = lambda: False  # the cycle would keep the operands alive
         if seen.func is None or step.detail.get("kept"):
             self._load_recorded(event)
 
-    def _overwrite(self, event: _Open, pairs: list[tuple[Any, torch.Tensor]]) -> bool:
-        if not self._load_recorded(event):
-            return False
-        for node, output in pairs:
-            recorded = self._storages.tensor(node)
-            if output.shape == recorded.shape and not output.is_sparse and not output.is_set_to(recorded):
-                output.copy_(recorded)
-        return True
-
-
-runner: Runner
-
 
 def main() -> None:
-    global runner
     _observers.prepare()
     if _native.attach((ctypes.c_char_p * 1)(), b".") != _native.REPLAY:
         raise SystemExit("steptrace: only `steptrace replay FILE` runs this")

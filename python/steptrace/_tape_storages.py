@@ -24,6 +24,15 @@ def mentioned(node: Any) -> Iterator[int]:
             yield from mentioned(each)
 
 
+def read_into(place: torch.Tensor, point: int) -> torch.Tensor:
+    """Fills it with the bytes of a step of the tape."""
+    memory = _memory.of_tensor(place)
+    if memory is None or not _native.restore(point, 0, *memory.pack()):
+        raise ValueError("the bytes of a tensor or a generator are missing")
+    _memory.write_back(place, memory)
+    return place
+
+
 class Storages:
     def __init__(self, to_cpu: bool) -> None:
         self._to_cpu = to_cpu
@@ -59,11 +68,8 @@ class Storages:
 
     def load(self, point: int, step: dict[str, Any], size: int) -> None:
         _counts(step["at"])
-        place = window(self._reach(step["storage"], step["at"] + size), step["at"], step["at"] + size)
-        memory = _memory.of_tensor(place)
-        if memory is None or not _native.restore(point, 0, *memory.pack()):
-            raise ValueError("the bytes of a tensor are missing")
-        _memory.write_back(place, memory)
+        start, stop = step["at"], step["at"] + size
+        read_into(window(self._reach(step["storage"], stop), start, stop), point)
 
     def tensor(self, node: dict[str, Any]) -> torch.Tensor:
         shape = node["shape"]
