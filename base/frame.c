@@ -1,6 +1,7 @@
 #include "base/frame.h"
 
 #include "base/files.h"
+#include "base/layout.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -63,6 +64,11 @@ bool st_frame_write(int file, const st_log *log)
         errno = ENOMEM;
         return false;
     }
+    st_error unsound;
+    if (!st_log_check(log, &unsound)) {
+        errno = EOVERFLOW;
+        return false;
+    }
     struct iovec parts[1 + TABLES];
     list_tables(log, parts + 1);
     frame_header header = header_of(parts + 1);
@@ -87,6 +93,9 @@ bool st_frame_write(int file, const st_log *log)
 static bool read_frame(int file, uint64_t offset, const frame_header *header, st_log *frame, st_error *error)
 {
     const uint64_t *sizes = header->sizes;
+    if (!st_check_table_sizes(sizes[0] / sizeof(st_entry),
+                              sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4], error))
+        return false;
     if (!RESIZE(frame->entries, sizes[0]) || !RESIZE(frame->values, sizes[1]) ||
         !RESIZE(frame->blobs, sizes[2]) || !RESIZE(frame->layouts, sizes[3]) ||
         !RESIZE(frame->strings, sizes[4]) || !RESIZE(frame->bytes, sizes[5]))
@@ -110,30 +119,51 @@ static uint64_t body_size(const frame_header *header, uint64_t room)
     return size;
 }
 
+/* Moves `offset` past the frame there, or to `end` if no whole one is left. */
+static bool read_next(int file, uint64_t *offset, uint64_t end, st_log *frame, st_error *error)
+{
+    frame_header header;
+    uint64_t body = *offset + sizeof header;
+    *offset = end;
+    if (body > end)
+        return true;
+    if (!st_read_at(file, &header, sizeof header, body - sizeof header))
+        return st_fail(error, "%s", strerror(errno));
+    if (memcmp(header.magic, magic, sizeof magic) != 0 ||
+        header.header_hash != st_hash(&header, offsetof(frame_header, header_hash), 0))
+        return st_fail(error, "a frame's header does not match its checksum");
+    uint64_t size = body_size(&header, end - body);
+    if (size > end - body)
+        return true;
+    *offset = body + size;
+    return read_frame(file, body, &header, frame, error);
+}
+
 bool st_frames_read(int file, uint64_t offset, st_log *log, st_error *error)
 {
     struct stat status;
-    if (fstat(file, &status) != 0)
-        return st_fail(error, "%s", strerror(errno));
-    frame_header header;
-    for (uint64_t end = (uint64_t)status.st_size; offset + sizeof header <= end;) {
-        if (!st_read_at(file, &header, sizeof header, offset))
-            return st_fail(error, "%s", strerror(errno));
-        if (memcmp(header.magic, magic, sizeof magic) != 0 ||
-            header.header_hash != st_hash(&header, offsetof(frame_header, header_hash), 0))
-            return st_fail(error, "a frame's header does not match its checksum");
-        offset += sizeof header;
-        uint64_t size = body_size(&header, end - offset);
-        if (size > end - offset)
-            break;
+    bool read = fstat(file, &status) == 0 || st_fail(error, "%s", strerror(errno));
+    while (read && offset < (uint64_t)status.st_size) {
         st_log frame = {0};
-        bool read = read_frame(file, offset, &header, &frame, error);
+        read = read_next(file, &offset, (uint64_t)status.st_size, &frame, error);
         for (size_t i = 0; read && i < frame.entries.count; i++)
             st_log_copy_entry(log, &frame, &frame.entries.items[i]);
         st_log_free(&frame);
-        if (!read)
-            return false;
-        offset += size;
     }
-    return !log->exhausted || st_fail(error, "out of memory");
+    return read && (!log->exhausted || st_fail(error, "out of memory"));
+}
+
+bool st_frames_check_label(int file, const char *label, st_error *error)
+{
+    struct stat status;
+    st_log frame = {0};
+    bool read = (fstat(file, &status) == 0 || st_fail(error, "%s", strerror(errno))) &&
+                read_next(file, &(uint64_t){0}, (uint64_t)status.st_size, &frame, error);
+    if (read && frame.entries.count == 0 && frame.strings.count > 1 &&
+        strcmp(frame.strings.items + 1, label) != 0)
+        read = st_fail(error,
+                       "it was written as %.300s, which does not fit its place or the trace's " ST_RUN_FILE,
+                       frame.strings.items + 1);
+    st_log_free(&frame);
+    return read;
 }

@@ -8,6 +8,8 @@
 #define ST_NODE_PREFIX "node-"
 #define ST_RUN_FILE "run.h5"
 #define ST_END_FILE "end.h5"
+#define ST_HAS_END \
+    "has-end" /* an empty directory, made after that file, so that its loss is not taken for a kill */
 #define ST_STALL_FILE "stall.h5"
 #define ST_ATTEMPT_DIRECTORY "attempt-%" PRId64
 #define ST_RANK_DIRECTORY ST_ATTEMPT_DIRECTORY "/rank-%" PRId64

@@ -80,7 +80,12 @@ void st_log_add_bytes(st_log *log, st_digest digest, const void *bytes, size_t s
 /* Copies an entry with its values and whatever bytes `from` has of them. */
 void st_log_copy_entry(st_log *log, const st_log *from, const st_entry *entry);
 
-/* Checks every reference in tables that came from outside, and indexes the blobs. */
+/* These check the limits of base/bounds.h, and a log's references and shapes. Their messages continue
+ * "FILE is damaged: ". Nothing is written that fails them. */
+bool st_check_table_sizes(uint64_t entries, uint64_t bytes, st_error *error);
+bool st_log_check(const st_log *log, st_error *error);
+
+/* Checks tables that came from outside, and indexes the blobs. */
 bool st_log_adopt(st_log *log, st_error *error);
 
 /* NULL if the log lacks those bytes. */

@@ -4,6 +4,7 @@
 #include "base/value.h"
 #include "bisect/evidence.h"
 #include "bisect/saved.h"
+#include "store/damage.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -124,8 +125,11 @@ static bool scan_rank(scan *self, st_trace *trace, st_progress *progress, st_err
     self->is_focused = rank->number == self->focus.rank;
     for (size_t i = 0; i < rank->segments.count; i++) {
         st_log segment = {0};
-        if (!st_segment_read(&trace->store, rank, rank->segments.items[i], &segment, error))
-            return false;
+        if (!st_segment_read(&trace->store, rank, rank->segments.items[i], &segment, error)) {
+            st_log_free(&segment);
+            if (!st_trace_bear(trace, (st_damage){0}, error))
+                return false;
+        }
         ST_EACH_ENTRY (entry, &segment)
             add_entry(self, &segment, entry);
         st_log_free(&segment);

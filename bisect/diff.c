@@ -1,8 +1,10 @@
 #include "bisect/diff.h"
 
+#include "bisect/damaged.h"
 #include "bisect/rounding.h"
 #include "replay/surroundings.h"
 #include "store/cursor.h"
+#include "store/damage.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -74,10 +76,20 @@ static bool compare_ranks(st_difference *earliest, st_trace *good, st_trace *bad
         bool replaces = i == 0 || is_earlier(&next, earliest);
         st_difference_free(replaces ? earliest : &next);
         *earliest = replaces ? next : *earliest;
-        if (!read)
+        if (!read && !(error->damage && (st_trace_first_gap(good) || st_trace_first_gap(bad))))
             return false;
+        error->damage = false;
     }
     return true;
+}
+
+/* Damage may hide where the runs part, unless they do so before it. */
+static bool precedes_damage(const st_difference *difference, const st_trace *trace, st_error *error)
+{
+    const st_damage *gap = st_trace_first_gap(trace);
+    return !trace->damage.count ||
+           (difference->count && (!gap || difference->first.place.step < gap->first)) ||
+           st_refuse_damaged(trace, error);
 }
 
 static bool has_failed(const st_outcome *outcome)
@@ -119,9 +131,10 @@ bool st_diff(st_verdict *verdict, st_difference *difference, st_trace *good, st_
                                               good->store.shown, good->ranks.count, bad->store.shown,
                                               bad->ranks.count));
     } else if (read) {
-        read = note_settings(verdict, good, bad, error) && compare_ranks(difference, good, bad, error);
+        read = note_settings(verdict, good, bad, error) && compare_ranks(difference, good, bad, error) &&
+               precedes_damage(difference, good, error) && precedes_damage(difference, bad, error);
         report_difference(verdict, difference);
-        if (!difference->count)
+        if (read && !difference->count)
             judge_agreement(verdict, outcomes, difference->steps);
     }
     st_outcome_free(&outcomes[ST_GOOD]);

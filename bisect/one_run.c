@@ -1,5 +1,6 @@
 /* Finds the cause of one run's failure. */
 #include "bisect/one_run.h"
+#include "bisect/damaged.h"
 #include "bisect/ranks/standstill.h"
 #include "replay/ending.h"
 #include "store/cursor.h"
@@ -187,7 +188,8 @@ static void keep_evidence(const st_search *self)
 bool st_bisect_one(st_verdict *verdict, st_trace *trace, const st_replay_options *options, st_error *error)
 {
     st_outcome outcome;
-    bool done = st_outcome_read(&outcome, trace, error);
+    bool done =
+        st_outcome_read(&outcome, trace, error) && (!outcome.is_partial || st_refuse_damaged(trace, error));
     verdict->symptom = outcome.symptom;
     outcome.symptom = (st_symptom){0};
     for (size_t i = 0; i < outcome.notes.count; i++)

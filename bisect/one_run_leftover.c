@@ -69,7 +69,7 @@ static void note_lengths(containers *known, const st_log *log, const st_entry *u
 static bool read_containers(containers *known, st_search *self, st_error *error)
 {
     st_cursor cursor;
-    st_cursor_open(&cursor, self->trace, self->rank, 0);
+    st_cursor_open_readable(&cursor, self->trace, self->rank);
     while (st_cursor_next(&cursor, error))
         note_lengths(known, &cursor.log, st_find_entry(&cursor.log, -1, STEPTRACE_UPDATE));
     st_cursor_close(&cursor);

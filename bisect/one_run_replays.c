@@ -32,7 +32,7 @@ static st_rank_view *view_of(st_search *self, size_t rank)
         return view;
     int64_t first = self->window.request.first;
     st_cursor cursor;
-    st_cursor_open(&cursor, self->trace, &self->trace->ranks.items[rank], 0);
+    st_cursor_open_readable(&cursor, self->trace, &self->trace->ranks.items[rank]);
     while (st_cursor_next(&cursor, &self->trouble) && cursor.step <= first)
         ST_EACH_ENTRY (entry, &cursor.log)
             if (st_entry_is_point(entry) && (cursor.step < first || entry->kind != STEPTRACE_UPDATE))

@@ -5,6 +5,7 @@
 #include "bisect/history.h"
 #include "bisect/ranks/standstill.h"
 #include "store/cursor.h"
+#include "store/damage.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -161,7 +162,7 @@ static bool scan_rank(st_rank_outcome *outcome, st_traffic *traffic, st_trace *t
                                  .stuck_scaler = -1};
     scan self = {.outcome = outcome, .traffic = traffic, .skipping_since = -1};
     st_cursor cursor;
-    st_cursor_open(&cursor, trace, rank, 0);
+    st_cursor_open_readable(&cursor, trace, rank);
     while (st_cursor_next(&cursor, error))
         ST_EACH_ENTRY (entry, &cursor.log)
             scan_entry(&self, &cursor.log, entry);
@@ -170,7 +171,8 @@ static bool scan_rank(st_rank_outcome *outcome, st_traffic *traffic, st_trace *t
     st_traffic_end_rank(traffic, outcome->steps);
     outcome->pace.pause = fmax(outcome->pace.pause, self.earlier_pause);
     return !cursor.failed && ((outcome->has_left && !trace->stall.entries.count) ||
-                              st_stacks_read(&outcome->stacks, trace, rank, error));
+                              st_stacks_read(&outcome->stacks, trace, rank, error) ||
+                              st_trace_bear(trace, (st_damage){0}, error));
 }
 
 int64_t st_first_anomaly(const st_rank_outcome *rank)
@@ -336,7 +338,7 @@ static bool add_unfinished_launches(st_outcome *outcome, st_trace *trace, const 
         outcome->symptom.kernel = st_format("%s", only);
     st_map_free(&streams);
     st_log_free(&launches);
-    return read;
+    return read || st_trace_bear(trace, (st_damage){0}, error);
 }
 
 /* A rank that only generates or scores has no steps of its own. */
@@ -354,10 +356,23 @@ static int64_t count_steps(const st_outcome *outcome)
     return has_idle && most <= 1 ? 0 : fewest;
 }
 
+/* Ranks are judged against each other, and a hang by the watchdog's files, so those need everything. */
+static bool may_hide_symptom(const st_outcome *outcome, const st_trace *trace)
+{
+    bool hides =
+        trace->damage.count && (trace->world_size > 1 || !outcome->first || trace->stall.entries.count);
+    int64_t anomaly = outcome->first ? st_first_anomaly(outcome->first) : INT64_MAX;
+    for (size_t i = 0; i < trace->damage.count; i++) {
+        const st_damage *each = &trace->damage.items[i];
+        hides |= each->hides_steps && (each->last == INT64_MAX || each->last + 1 == anomaly);
+    }
+    return hides;
+}
+
 bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error)
 {
     *outcome = (st_outcome){0};
-    if (!st_trace_has_all_records(trace, error))
+    if (!st_trace_bear_missing(trace, error))
         return false;
     st_standstill *standstill = outcome->standstill = st_allocate(1, sizeof *standstill);
     standstill->traffic.until = st_interrupted_at(trace);
@@ -371,6 +386,13 @@ bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error)
     }
     outcome->steps = count_steps(outcome);
     judge(outcome, trace);
+    outcome->is_partial = may_hide_symptom(outcome, trace);
+    if (outcome->is_partial) {
+        st_symptom_free(&outcome->symptom);
+        outcome->symptom = (st_symptom){0};
+        st_trace_describe(trace, &outcome->notes);
+        return true;
+    }
     if (outcome->ranks.count + trace->missing.count > 1 && outcome->first &&
         !st_standstill_find(standstill, trace, outcome, error))
         return false;

@@ -51,6 +51,7 @@ typedef struct {
     struct st_standstill *standstill;
     st_strings waits; /* who waits for whom */
     st_strings notes;
+    bool is_partial; /* tolerated damage may hide the symptom, so there is none */
 } st_outcome;
 
 /* Free the outcome even if this fails. */

@@ -1,5 +1,6 @@
 #include "base/files.h"
 #include "base/text.h"
+#include "bisect/damaged.h"
 #include "bisect/saved.h"
 #include "bisect/search.h"
 #include "bisect/stored.h"
@@ -24,6 +25,11 @@ static int conclude(const st_arguments *arguments, const st_verdict *verdict, in
     return !verdict ? -1 : written ? st_exit_status(verdict) : ST_EXIT_USAGE;
 }
 
+static bool open_tolerantly(st_trace *trace, const st_arguments *arguments, size_t index, st_error *error)
+{
+    return trace->tolerates_damage = st_open_argument(trace, arguments, index, error);
+}
+
 static int run(const st_arguments *arguments, st_error *error)
 {
     if (!st_summary_prepare(&arguments->summaries, error))
@@ -32,7 +38,7 @@ static int run(const st_arguments *arguments, st_error *error)
     st_trace first;
     st_trace second = {0};
     st_verdict verdict = {0};
-    bool done = st_open_argument(&first, arguments, 0, error);
+    bool done = open_tolerantly(&first, arguments, 0, error);
     if (done && arguments->trace_count == 1 && arguments->replay.rounding)
         done = st_fail(error, "--rounding compares two runs. Next: steptrace replay DIR --step N --rounding");
     else if (done && arguments->trace_count == 1)
@@ -41,10 +47,11 @@ static int run(const st_arguments *arguments, st_error *error)
         done = st_fail(error,
                        "two runs have a command each, so bisect takes none. Next: leave out what follows --");
     else if (done)
-        done = st_open_argument(&second, arguments, 1, error) &&
+        done = open_tolerantly(&second, arguments, 1, error) &&
                (st_trace_is_baseline(&first) || st_trace_is_baseline(&second)
                     ? st_bisect_stored
                     : st_bisect_two)(&verdict, &first, &second, &arguments->replay, error);
+    done = done && st_heed_damage(&verdict, &first, error) && st_heed_damage(&verdict, &second, error);
     if (done) {
         bool has_two = arguments->trace_count == 2;
         st_verdict_save(&verdict, has_two ? &second : &first, has_two ? &first : NULL);

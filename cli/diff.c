@@ -1,5 +1,6 @@
 #include "bisect/diff.h"
 #include "base/text.h"
+#include "bisect/damaged.h"
 #include "cli/cli.h"
 
 #include <stdlib.h>
@@ -11,9 +12,11 @@ static int run(const st_arguments *arguments, st_error *error)
     st_verdict verdict = {0};
     st_difference difference = {0};
     bool bad_failed;
-    bool read = st_trace_open(&good, arguments->traces[0], error) &&
-                st_trace_open(&bad, arguments->traces[1], error) &&
-                st_diff(&verdict, &difference, &good, &bad, &bad_failed, error);
+    bool read =
+        st_trace_open(&good, arguments->traces[0], error) && st_trace_open(&bad, arguments->traces[1], error);
+    good.tolerates_damage = bad.tolerates_damage = true;
+    read = read && st_diff(&verdict, &difference, &good, &bad, &bad_failed, error) &&
+           st_heed_damage(&verdict, &good, error) && st_heed_damage(&verdict, &bad, error);
     if (verdict.conclusion == ST_FOUND)
         verdict.next = st_quote(
             (const char *[]){"steptrace", "bisect", arguments->traces[0], arguments->traces[1], NULL});

@@ -5,6 +5,8 @@
 
 static bool read_events(st_trace *trace, const st_arguments *arguments, st_log *log, st_error *error)
 {
+    if (arguments->step < 0)
+        return st_fail(error, "events needs --step N. Next: steptrace events --help");
     const st_rank *rank = arguments->rank < 0 && trace->ranks.count ? trace->ranks.items
                                                                     : st_trace_rank(trace, arguments->rank);
     if (!rank)
@@ -36,10 +38,6 @@ static int run(const st_arguments *arguments, st_error *error)
 {
     if (st_is_pack(arguments->traces[0]))
         return list_pack(arguments, error);
-    if (arguments->step < 0) {
-        st_error_set(error, "events needs --step N. Next: steptrace events --help");
-        return -1;
-    }
     st_trace trace;
     st_log log = {0};
     bool read = st_open_argument(&trace, arguments, 0, error) && read_events(&trace, arguments, &log, error);

@@ -1,5 +1,6 @@
 #include "base/steps.h"
 #include "base/text.h"
+#include "bisect/damaged.h"
 #include "cli/cli.h"
 #include "report/page.h"
 #include "report/perfetto.h"
@@ -92,9 +93,16 @@ static int run(const st_arguments *arguments, st_error *error)
     st_story story = {0};
     bool has_two = arguments->trace_count == 2;
     bool done = check_arguments(arguments, error) && st_open_argument(&traces[0], arguments, 0, error) &&
-                (!has_two || st_open_argument(&traces[1], arguments, 1, error)) &&
-                st_story_read(&story, &traces[has_two], has_two ? traces : NULL, error) &&
-                tell(arguments, &story, error);
+                (!has_two || st_open_argument(&traces[1], arguments, 1, error));
+    traces[0].tolerates_damage = traces[1].tolerates_damage =
+        done && strcmp(format_of(arguments->output), "html") == 0;
+    done = done && st_story_read(&story, &traces[has_two], has_two ? traces : NULL, error);
+    for (size_t i = 0; done && i < ST_COUNT(traces); i++) {
+        st_note_damage(&story.saved.verdict, &traces[i]);
+        if (traces[i].damage.count)
+            st_say("%s, so the page has a gap", traces[i].damage.items[0].message);
+    }
+    done = done && tell(arguments, &story, error);
     st_story_free(&story);
     st_trace_close(&traces[0]);
     st_trace_close(&traces[1]);

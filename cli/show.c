@@ -1,4 +1,6 @@
+#include "base/text.h"
 #include "cli/pack.h"
+#include "store/damage.h"
 
 static int run(const st_arguments *arguments, st_error *error)
 {
@@ -6,12 +8,18 @@ static int run(const st_arguments *arguments, st_error *error)
         return st_show_pack(arguments->traces[0], arguments, error);
     st_trace trace;
     st_outcome outcome = {0};
-    bool read = st_open_argument(&trace, arguments, 0, error) && st_outcome_read(&outcome, &trace, error);
+    bool read = st_open_argument(&trace, arguments, 0, error);
+    trace.tolerates_damage = true;
+    read = read && st_outcome_read(&outcome, &trace, error);
+    st_describe_damage(&trace, &outcome.notes);
     if (read)
         arguments->reporter->outcome(&trace, &outcome);
+    int status = !read ? -1 : trace.damage.count ? ST_EXIT_FINDING : ST_EXIT_OK;
+    if (status == ST_EXIT_FINDING)
+        st_say("%s is damaged. Next: steptrace verify lists all the damage", trace.store.shown);
     st_outcome_free(&outcome);
     st_trace_close(&trace);
-    return read ? ST_EXIT_OK : -1;
+    return status;
 }
 
 const st_command st_show_command = {
@@ -19,7 +27,7 @@ const st_command st_show_command = {
     .help = "Usage: steptrace show DIR [--attempt N] [--json]\n"
             "       steptrace show PACK [--json]\n\n"
             "Prints a trace's steps, ranks, status and symptom, also while the job runs; or what a\n"
-            "pack holds.\n\nExample:\n  steptrace show run\n",
+            "pack holds. Exits with 1 if it meets damage.\n\nExample:\n  steptrace show run\n",
     .options = "json attempt",
     .least_traces = 1,
     .most_traces = 1,

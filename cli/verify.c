@@ -12,13 +12,21 @@ static bool verify_pack(st_verification *result, const char *path, st_error *err
     return opened;
 }
 
+static bool verify_trace(st_verification *result, st_trace *trace, const char *path, st_error *error)
+{
+    if (!st_trace_open(trace, path, error) && !error->damage)
+        return false;
+    error->damage = false;
+    return st_verify(result, trace, error);
+}
+
 static int run(const st_arguments *arguments, st_error *error)
 {
     const char *path = arguments->traces[0];
     st_trace trace = {0};
     st_verification result = {0};
-    bool checked = st_is_pack(path) ? verify_pack(&result, path, error)
-                                    : st_trace_open(&trace, path, error) && st_verify(&result, &trace, error);
+    bool checked =
+        st_is_pack(path) ? verify_pack(&result, path, error) : verify_trace(&result, &trace, path, error);
     if (!checked && error->damage) {
         ST_ADD(result.problems, st_format("%s", error->text));
         checked = true;

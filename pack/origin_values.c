@@ -2,6 +2,7 @@
 #include "base/value.h"
 #include "pack/origin.h"
 #include "store/cursor.h"
+#include "store/damage.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -171,8 +172,9 @@ static void collect(collection *self, const st_log *log, const st_entry *point)
 static bool read_stored(st_origin *origin, st_log *snapshot, st_log *records, st_error *error)
 {
     const st_rank *rank = st_trace_rank(&origin->trace, origin->rank);
-    if (st_rank_has_snapshot(rank, origin->step) &&
-        !st_snapshot_read(&origin->trace.store, rank, origin->step, snapshot, error))
+    if (st_rank_has_snapshot(rank, origin->step)
+            ? !st_snapshot_read(&origin->trace.store, rank, origin->step, snapshot, error)
+            : !st_snapshot_is_not_lost(&origin->trace, rank, origin->step, error))
         return false;
     return st_read_steps(&origin->trace, rank, origin->step, origin->step, records, error) &&
            (records->entries.count ||

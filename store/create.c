@@ -162,6 +162,29 @@ static void note_files(st_log *end, const st_rank *rank)
     }
 }
 
+static void note_if_present(st_log *end, const st_store *store, const char *name)
+{
+    if (st_store_has(store, name))
+        st_log_add_text(end, STEPTRACE_NOTE, name, "");
+}
+
+/* The watchdog's files are final once their ranks are gone. */
+static void note_last_files(st_log *end, const st_store *store, const st_ranks *ranks)
+{
+    static const char *const files[] = {ST_LAUNCHES_FILE, ST_STACKS_FILE, ST_ENDED_FILE};
+    st_path name;
+    for (size_t i = 0; i < ranks->count; i++) {
+        st_rank_file_name(name, &ranks->items[i], "");
+        if (st_is_in_use(store, name))
+            return;
+        for (size_t j = 0; j < ST_COUNT(files); j++) {
+            st_rank_file_name(name, &ranks->items[i], files[j]);
+            note_if_present(end, store, name);
+        }
+    }
+    note_if_present(end, store, ST_STALL_FILE);
+}
+
 bool st_trace_end(const st_store *store, int wait_status, int64_t interrupted, st_error *error)
 {
     st_log end = {0};
@@ -176,7 +199,11 @@ bool st_trace_end(const st_store *store, int wait_status, int64_t interrupted, s
     bool ended = st_node_list_ranks(store, &(st_node){0}, &ranks, error);
     for (size_t i = 0; i < ranks.count; i++)
         note_files(&end, &ranks.items[i]);
+    note_last_files(&end, store, &ranks);
     ended = ended && st_file_write(store, ST_END_FILE, &end, end.bytes.items, true, error);
+    st_path witness;
+    if (ended && st_path_set(witness, "%s/" ST_HAS_END, store->root))
+        mkdir(witness, 0700);
     st_ranks_free(&ranks);
     st_log_free(&end);
     return ended;

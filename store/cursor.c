@@ -1,11 +1,18 @@
 #include "store/cursor.h"
 
+#include "store/damage.h"
+
 void st_cursor_open(st_cursor *cursor, st_trace *trace, const st_rank *rank, int64_t first_step)
 {
     *cursor = (st_cursor){.trace = trace, .rank = rank, .first_step = first_step};
     /* A long step may start in the segment before the one that is named for it. */
     for (size_t i = 0; i < rank->segments.count && rank->segments.items[i].first_step < first_step; i++)
         cursor->next_segment = i;
+}
+
+void st_cursor_open_readable(st_cursor *cursor, st_trace *trace, const st_rank *rank)
+{
+    *cursor = (st_cursor){.trace = trace, .rank = rank, .skips_damage = true};
 }
 
 void st_cursor_close(st_cursor *cursor)
@@ -20,17 +27,38 @@ static bool follows_on(const st_cursor *cursor, st_error *error)
            st_segment_follows_on(&cursor->trace->store, cursor->rank, cursor->next_segment, error);
 }
 
+/* The steps from `first` up to the segment at `next` are lost. */
+static bool skip(const st_cursor *cursor, int64_t first, size_t next, st_error *error)
+{
+    const st_rank *rank = cursor->rank;
+    int64_t last = next < rank->segments.count ? rank->segments.items[next].first_step - 1 : INT64_MAX;
+    return cursor->skips_damage &&
+           st_trace_bear(cursor->trace,
+                         (st_damage){true, rank->number, first, last > first ? last : first, NULL}, error);
+}
+
+static bool read_segment(st_cursor *cursor, st_error *error)
+{
+    const st_log *log = &cursor->segment;
+    const st_entry *last = log->entries.count ? &log->entries.items[log->entries.count - 1] : NULL;
+    int64_t reached = last ? last->step + (last->kind == STEPTRACE_UPDATE) : 0;
+    st_log_free(&cursor->segment);
+    cursor->next_entry = 0;
+    if (!follows_on(cursor, error) && !skip(cursor, reached, cursor->next_segment, error))
+        return false;
+    st_segment segment = cursor->rank->segments.items[cursor->next_segment++];
+    if (st_segment_read(&cursor->trace->store, cursor->rank, segment, &cursor->segment, error))
+        return true;
+    st_log_free(&cursor->segment);
+    return skip(cursor, segment.first_step, cursor->next_segment, error);
+}
+
 static const st_entry *peek(st_cursor *cursor, st_error *error)
 {
     while (cursor->next_entry == cursor->segment.entries.count) {
         if (cursor->next_segment == cursor->rank->segments.count)
             return NULL;
-        st_log_free(&cursor->segment);
-        cursor->next_entry = 0;
-        cursor->failed =
-            !follows_on(cursor, error) ||
-            !st_segment_read(&cursor->trace->store, cursor->rank,
-                             cursor->rank->segments.items[cursor->next_segment++], &cursor->segment, error);
+        cursor->failed = !read_segment(cursor, error);
         if (cursor->failed)
             return NULL;
     }

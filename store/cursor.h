@@ -12,11 +12,14 @@ typedef struct {
     st_trace *trace;
     const st_rank *rank;
     int64_t first_step;
+    bool skips_damage;
     st_log segment;
     size_t next_segment, next_entry;
 } st_cursor;
 
 void st_cursor_open(st_cursor *cursor, st_trace *trace, const st_rank *rank, int64_t first_step);
+/* From step 0, and past damaged segments if the trace tolerates them. */
+void st_cursor_open_readable(st_cursor *cursor, st_trace *trace, const st_rank *rank);
 void st_cursor_close(st_cursor *cursor);
 
 /* False at the end, or with `failed` set on an error. */

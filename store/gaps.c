@@ -47,6 +47,8 @@ void st_trace_find_missing(const st_trace *trace, bool all, st_strings *problems
 {
     for (size_t i = 0; i < trace->nodes.count; i++) {
         const st_node *node = &trace->nodes.items[i];
+        for (size_t j = 0; j < node->damage.count; j++)
+            ST_ADD(*problems, st_format("%s", node->damage.items[j]));
         if (node->end.entries.count)
             find_listed_files(trace, node, all, problems);
         else

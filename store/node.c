@@ -1,6 +1,8 @@
 #include "store/node.h"
 
+#include "base/bounds.h"
 #include "base/layout.h"
+#include "base/value.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -62,25 +64,57 @@ bool st_is_in_use(const st_store *store, const char *name)
     return locked;
 }
 
-static bool read_if_present(st_store *store, const st_node *node, const char *file, st_log *log,
-                            st_error *error)
+static bool has_file(const st_store *store, const st_node *node, const char *file)
 {
     st_path name;
     st_node_file_name(name, node, file);
-    return !st_store_has(store, name) || st_file_read(store, name, log, error);
+    return st_store_has(store, name);
+}
+
+static bool has_stalled(const st_store *store, const st_node *node)
+{
+    return has_file(store, node, ST_STALL_FILE) || st_node_lists(node, ST_STALL_FILE);
+}
+
+/* False for trouble other than damage. */
+static bool read_own(st_store *store, st_node *node, const char *file, st_log *log, st_error *error)
+{
+    st_path name;
+    st_node_file_name(name, node, file);
+    if (st_file_read(store, name, log, error) &&
+        (log->entries.count == 1 ||
+         st_fail_damaged(error, "%s/%s is damaged: it is not one entry", store->shown, name)))
+        return true;
+    st_log_free(log);
+    if (!error->damage)
+        return false;
+    if (log != &node->stall || has_stalled(store, node)) /* a job may move again */
+        ST_ADD(node->damage, st_format("%s", error->text));
+    error->damage = false;
+    return true;
+}
+
+static bool has_ended(const st_store *store, const st_node *node)
+{
+    const st_log *run = &node->run;
+    return has_file(store, node, ST_HAS_END) || has_file(store, node, ST_END_FILE) ||
+           st_value_integer(run, run->entries.items, STEPTRACE_SETTING, "baseline", 0);
 }
 
 bool st_node_read(st_store *store, st_node *node, st_error *error)
 {
-    st_path name;
-    st_node_file_name(name, node, ST_RUN_FILE);
     /* In this order, so that a run that ends meanwhile is not taken for killed. */
     bool in_use = st_is_in_use(store, node->name ? node->name : "");
-    bool read = st_file_read(store, name, &node->run, error) &&
-                read_if_present(store, node, ST_END_FILE, &node->end, error) &&
-                read_if_present(store, node, ST_STALL_FILE, &node->stall, error);
+    bool read = read_own(store, node, ST_RUN_FILE, &node->run, error) &&
+                (!has_ended(store, node) || read_own(store, node, ST_END_FILE, &node->end, error)) &&
+                (!has_stalled(store, node) || read_own(store, node, ST_STALL_FILE, &node->stall, error));
     node->running = in_use && node->end.entries.count == 0;
-    return read;
+    return read && (node->run.entries.count || st_fail_damaged(error, "%s", node->damage.items[0]));
+}
+
+bool st_node_lists(const st_node *node, const char *file)
+{
+    return st_value_find(&node->end, node->end.entries.items, STEPTRACE_NOTE, file) != NULL;
 }
 
 void st_node_free(st_node *node)
@@ -89,6 +123,7 @@ void st_node_free(st_node *node)
     st_log_free(&node->run);
     st_log_free(&node->end);
     st_log_free(&node->stall);
+    st_strings_free(&node->damage);
 }
 
 static bool list_attempt(const st_store *store, const char *directory, st_rank rank, st_ranks *ranks,
@@ -101,8 +136,13 @@ static bool list_attempt(const st_store *store, const char *directory, st_rank r
         st_rank found = rank;
         found.number = numbers.items[i];
         listed = st_rank_list(store, &found, error);
-        if (found.segments.count || found.snapshots.count)
-            ST_ADD(*ranks, found);
+        if (!found.segments.count && !found.snapshots.count)
+            continue;
+        ST_ADD(*ranks, found);
+        if (listed && found.number >= ST_MOST_RANKS)
+            listed = st_fail(
+                error, "%s/rank-%" PRId64 " is past the limit of %d ranks. Next: move it out of the trace",
+                directory, found.number, ST_MOST_RANKS);
     }
     free(numbers.items);
     return listed;

@@ -9,6 +9,7 @@
 typedef struct {
     char *name; /* of its directory, or NULL for the trace's own */
     st_log run, end, stall;
+    st_strings damage; /* why any of those is empty though it was written */
     bool running;
 } st_node;
 
@@ -25,9 +26,13 @@ size_t st_list_nodes(const char *directory, st_strings *names);
 /* The path in the trace of one of the node's files. */
 void st_node_file_name(st_path path, const st_node *node, const char *file);
 
-/* Reads the files of the node whose name is set. Free it even if this fails. */
+/* Reads the files of the node whose name is set, and does without a damaged end or stall. Free it even if
+ * this fails. */
 bool st_node_read(st_store *store, st_node *node, st_error *error);
 void st_node_free(st_node *node);
+
+/* Whether its end lists a file, which is named from the node's directory. */
+bool st_node_lists(const st_node *node, const char *file);
 
 /* Adds the ranks that have files, ordered by their directories. They borrow the node's name. */
 bool st_node_list_ranks(const st_store *store, const st_node *node, st_ranks *ranks, st_error *error);

@@ -1,7 +1,9 @@
 #include "store/rank.h"
 
+#include "base/bounds.h"
 #include "base/frame.h"
 #include "base/layout.h"
+#include "base/value.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -51,11 +53,13 @@ static const char *extension(st_segment segment)
     return segment.is_spool ? "spool" : "h5";
 }
 
-static bool parse_segment(const char *name, st_segment *segment)
+bool st_parse_segment(const char *name, st_segment *segment)
 {
     st_path spelled;
     segment->is_spool = strstr(name, ".spool") != NULL;
     return sscanf(name, "records-%" SCNd64 "-step-%" SCNd64, &segment->sequence, &segment->first_step) == 2 &&
+           segment->sequence >= 0 && segment->sequence < ST_MOST_STEPS && segment->first_step >= 0 &&
+           segment->first_step < ST_MOST_STEPS &&
            st_path_set(spelled, ST_SEGMENT_FILE, segment->sequence, segment->first_step,
                        extension(*segment)) &&
            strcmp(spelled, name) == 0;
@@ -96,7 +100,7 @@ bool st_rank_list(const st_store *store, st_rank *rank, st_error *error)
     st_segment segment;
     int64_t step;
     for (struct dirent *entry; (entry = readdir(listing));) {
-        if (parse_segment(entry->d_name, &segment))
+        if (st_parse_segment(entry->d_name, &segment))
             ST_ADD(rank->segments, segment);
         else if (parse_numbered(entry->d_name, ST_SNAPSHOT_FILE, &step))
             ST_ADD(rank->snapshots, step);
@@ -156,6 +160,35 @@ bool st_launches_read(st_store *store, const st_rank *rank, st_log *log, st_erro
     return st_rank_file_read(store, rank, ST_LAUNCHES_FILE, log, error);
 }
 
+/* A kill cuts only a rank's last spool. An earlier one reaches the next, unless the recording stopped. */
+static bool reaches_next(st_store *store, const st_rank *rank, st_segment segment, const st_log *log)
+{
+    const st_segment *next = NULL;
+    for (size_t i = 0; i < rank->segments.count; i++)
+        next = rank->segments.items[i].sequence == segment.sequence + 1 ? &rank->segments.items[i] : next;
+    const st_entry *last = log->entries.count ? &log->entries.items[log->entries.count - 1] : NULL;
+    if (!next || (last && last->step + (last->kind == STEPTRACE_UPDATE) >= next->first_step))
+        return true;
+    st_log following = {0};
+    st_rank alone = {.attempt = rank->attempt, .number = rank->number, .node = rank->node};
+    bool has_stopped = st_segment_read(store, &alone, *next, &following, &(st_error){0}) &&
+                       (following.entries.count == 0 || following.entries.items[0].kind == STEPTRACE_GAP);
+    st_log_free(&following);
+    return has_stopped;
+}
+
+static bool read_spool(st_store *store, const st_rank *rank, st_segment segment, int file, st_log *log,
+                       st_error *error)
+{
+    st_path name;
+    st_path label;
+    st_segment_name(name, rank, segment);
+    st_path_set(label, "%s%s%s", rank->node ? "" : st_store_writer(store), rank->node ? "" : "/", name);
+    return st_frames_check_label(file, label, error) && st_frames_read(file, 0, log, error) &&
+           (st_blobs_check(log, error) || st_fail(error, "stored bytes do not match their digest")) &&
+           (reaches_next(store, rank, segment, log) || st_fail(error, "it is cut short"));
+}
+
 bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error)
 {
     st_path name;
@@ -164,7 +197,7 @@ bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, s
     if (segment.is_spool && st_path_set(path, "%s/%s", store->root, name)) {
         int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
         if (file >= 0) {
-            bool read = st_frames_read(file, 0, log, error);
+            bool read = read_spool(store, rank, segment, file, log, error);
             close(file);
             return read || st_fail_damaged(error, "%s/%s is damaged: %s", store->shown, name, error->text);
         }
@@ -204,8 +237,12 @@ bool st_segment_finish(st_store *store, const st_rank *rank, st_segment segment,
 bool st_segment_follows_on(const st_store *store, const st_rank *rank, size_t index, st_error *error)
 {
     const st_segment *segment = &rank->segments.items[index];
-    return segment->sequence == (index ? segment[-1].sequence + 1 : 0) ||
-           st_fail_damaged(error,
-                           "%s is damaged: rank %" PRId64 "'s records before step %" PRId64 " are missing",
-                           store->shown, rank->number, segment->first_step);
+    int64_t expected = index ? segment[-1].sequence + 1 : 0;
+    if (segment->sequence == expected)
+        return true;
+    st_path directory;
+    st_rank_file_name(directory, rank, "");
+    return st_fail_damaged(error,
+                           "%s/%srecords-%06" PRId64 "-* is missing, with records before step %" PRId64,
+                           store->shown, directory, expected, segment->first_step);
 }

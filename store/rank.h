@@ -34,6 +34,8 @@ typedef struct {
 bool st_list_numbered(const char *directory, const char *format, st_numbers *numbers);
 bool st_numbers_contain(const st_numbers *numbers, int64_t number);
 
+bool st_parse_segment(const char *name, st_segment *segment);
+
 /* Lists the files of the rank whose attempt and number are set. Other files are ignored. */
 bool st_rank_list(const st_store *store, st_rank *rank, st_error *error);
 void st_rank_free(st_rank *rank);

@@ -1,3 +1,5 @@
+#include "base/layout.h"
+#include "base/value.h"
 #include "store/file.h"
 #include "store/schema.h"
 #include "store/seal.h"
@@ -45,53 +47,105 @@ static bool read_text_attribute(hid_t file, const char *name, char *text, size_t
     return read;
 }
 
-/* Refuses links, external storage, virtual datasets and filters, which reach outside the file. */
-static hid_t open_plain_dataset(hid_t file, const char *name)
+/* Any other kind of dataset could make HDF5 open another file or load a plugin. */
+static const char *objection(hid_t dataset)
 {
-    H5L_info_t link;
-    if (H5Lget_info(file, name, &link, H5P_DEFAULT) < 0 || link.type != H5L_TYPE_HARD)
-        return H5I_INVALID_HID;
-    hid_t dataset = H5Dopen2(file, name, H5P_DEFAULT);
-    if (dataset < 0)
-        return dataset;
     hid_t properties = H5Dget_create_plist(dataset);
-    bool plain = H5Pget_layout(properties) == H5D_CONTIGUOUS && H5Pget_external_count(properties) == 0;
+    H5D_layout_t layout = H5Pget_layout(properties);
+    const char *why = layout == H5D_VIRTUAL                    ? "is virtual"
+                      : H5Pget_external_count(properties) != 0 ? "has external storage"
+                      : H5Pget_nfilters(properties) != 0       ? "needs a filter"
+                      : layout != H5D_CONTIGUOUS               ? "is not contiguous"
+                                                               : NULL;
     H5Pclose(properties);
-    if (!plain)
-        H5Dclose(dataset);
-    return plain ? dataset : H5I_INVALID_HID;
+    return why;
 }
 
-static bool read_rows(hid_t file, const char *name, hid_t type, void *items, size_t *count, size_t file_size)
+/* HDF5 would leave a missing column zero. A later format may add others. */
+static bool has_columns(hid_t dataset, hid_t type)
 {
-    hid_t dataset = open_plain_dataset(file, name);
-    if (dataset < 0)
-        return false;
+    hid_t stored = H5Dget_type(dataset);
+    bool is_equal = H5Tequal(stored, type) > 0;
+    bool has_all = is_equal || H5Tget_class(stored) == H5T_COMPOUND;
+    for (int i = 0; has_all && !is_equal && i < H5Tget_nmembers(type); i++) {
+        char *name = H5Tget_member_name(type, (unsigned)i);
+        has_all = H5Tget_member_index(stored, name) >= 0;
+        H5free_memory(name);
+    }
+    H5Tclose(stored);
+    return has_all;
+}
+
+/* Close the dataset unless it is negative, even if this fails. */
+static bool open_dataset(hid_t file, const char *name, hid_t type, hid_t *dataset, st_error *error)
+{
+    H5L_info_t link;
+    bool exists = H5Lget_info(file, name, &link, H5P_DEFAULT) >= 0;
+    *dataset = exists && link.type == H5L_TYPE_HARD ? H5Dopen2(file, name, H5P_DEFAULT) : H5I_INVALID_HID;
+    const char *why = !exists                      ? "is missing"
+                      : link.type != H5L_TYPE_HARD ? "is a link"
+                      : *dataset < 0               ? "cannot be opened"
+                                                   : objection(*dataset);
+    why = why || has_columns(*dataset, type) ? why : "has the wrong type";
+    return !why || st_fail(error, "its dataset \"%s\" %s", name, why);
+}
+
+static uint64_t count_rows(hid_t dataset)
+{
     hid_t space = H5Dget_space(dataset);
     hssize_t rows = H5Sget_simple_extent_npoints(space);
     H5Sclose(space);
-    bool read = rows >= 0 && (size_t)rows <= file_size / H5Tget_size(type);
+    return (uint64_t)rows;
+}
+
+/* `room` is what the file has left for tables. */
+static bool read_rows(hid_t file, const char *name, hid_t type, void *items, size_t *count, uint64_t *room,
+                      st_error *error)
+{
+    hid_t dataset;
+    bool read = open_dataset(file, name, type, &dataset, error);
+    uint64_t rows = read ? count_rows(dataset) : 0;
+    read = read && (type != st_schema_get()->entry || st_check_table_sizes(rows, 0, error)) &&
+           (rows <= *room / H5Tget_size(type) ||
+            st_fail(error, "its dataset \"%s\" is larger than the file", name));
     if (read && rows > 0) {
-        void *memory = st_allocate((size_t)rows, H5Tget_size(type));
+        void *memory = st_allocate(rows, H5Tget_size(type));
         memcpy(items, &memory, sizeof memory);
-        *count = (size_t)rows;
-        read = H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, memory) >= 0;
+        *count = rows;
+        *room -= rows * H5Tget_size(type);
+        read = H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, memory) >= 0 ||
+               st_fail(error, "its dataset \"%s\" cannot be read", name);
     }
-    H5Dclose(dataset);
+    if (dataset >= 0)
+        H5Dclose(dataset);
     return read;
 }
 
 #define READ_TABLE(table, type) \
-    (read_rows(file, #table, type, &log->table.items, &log->table.count, size) && \
+    (read_rows(file, #table, type, &log->table.items, &log->table.count, &room, error) && \
      (log->table.capacity = log->table.count, true))
 
-static bool read_tables(hid_t file, size_t size, st_log *log)
+static bool read_tables(hid_t file, uint64_t room, st_log *log, st_error *error)
 {
     const st_schema *schema = st_schema_get();
     return READ_TABLE(entries, schema->entry) && READ_TABLE(values, schema->value) &&
            READ_TABLE(blobs, schema->blob) && READ_TABLE(layouts, H5T_NATIVE_INT64) &&
            READ_TABLE(strings, H5T_NATIVE_UINT8) &&
-           (log->strings.count == 0 || log->strings.items[log->strings.count - 1] == '\0');
+           (log->strings.count == 0 || log->strings.items[log->strings.count - 1] == '\0' ||
+            st_fail(error, "its last string has no end"));
+}
+
+/* We find the bytes by the seal and other readers by the dataset, so the two must agree. */
+static bool check_bytes(hid_t file, st_extent extent, st_error *error)
+{
+    hid_t dataset;
+    bool agree =
+        open_dataset(file, "bytes", H5T_NATIVE_UINT8, &dataset, error) &&
+        ((count_rows(dataset) == extent.size && (!extent.size || H5Dget_offset(dataset) == extent.offset)) ||
+         st_fail(error, "its seal misplaces its bytes"));
+    if (dataset >= 0)
+        H5Dclose(dataset);
+    return agree;
 }
 
 static bool check_identity(st_store *store, hid_t file, const char *name, st_error *error)
@@ -106,7 +160,7 @@ static bool check_identity(st_store *store, hid_t file, const char *name, st_err
     if (!store->run[0])
         memcpy(store->run, run, sizeof run);
     if (strcmp(run, store->run) != 0)
-        return st_fail(error, "it belongs to another run");
+        return st_fail(error, "it belongs to another run than the trace's " ST_RUN_FILE);
     return strcmp(written_as, full) == 0 || st_fail(error, "it was written as %s", written_as);
 }
 
@@ -137,6 +191,33 @@ static bool locate_blobs(st_log *log, const char *path, st_extent own, st_error 
         blob->file = st_log_intern(log, holder);
     }
     return true;
+}
+
+/* Text is read where a failure could only be taken for its absence, so it is checked beforehand. */
+static bool check_texts(const st_log *log, int descriptor, const char *path, st_error *error)
+{
+    bool *seen = st_allocate(log->blobs.count, sizeof *seen);
+    ST_ARRAY(char) text = {0};
+    bool sound = true;
+    for (size_t i = 0; sound && i < log->values.count; i++) {
+        const st_value *value = &log->values.items[i];
+        const st_blob *blob =
+            value->item_size == 1 && value->flags & STEPTRACE_STORE && st_value_is_text(log, value)
+                ? st_log_blob(log, value->summary.digest)
+                : NULL;
+        if (!blob || seen[blob - log->blobs.items])
+            continue;
+        seen[blob - log->blobs.items] = true;
+        st_need(ST_RESERVE(text, blob->size));
+        if (strcmp(st_log_text(log, blob->file), path) != 0)
+            sound = st_blob_read(log, blob, text.items, error);
+        else if (!st_read_at(descriptor, text.items, blob->size, blob->offset) ||
+                 !st_digest_equal(st_digest_bytes(text.items, blob->size), blob->digest))
+            sound = st_fail(error, "stored bytes do not match their digest");
+    }
+    free(text.items);
+    free(seen);
+    return sound;
 }
 
 /* The format that a reader needs for this file, if it says. A later format may seal files
@@ -172,19 +253,20 @@ static bool read_file(st_store *store, const source *from, st_log *log, st_error
         stat(from->path, &status) == 0 ? open(from->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
     if (descriptor < 0) {
         error->damage = errno == ENOENT;
-        return st_fail(error, "cannot read %s: %s", from->shown, strerror(errno));
+        return error->damage ? st_fail(error, "%s is missing", from->shown)
+                             : st_fail(error, "cannot read %s: %s", from->shown, strerror(errno));
     }
     st_extent extent;
     bool read = st_seal_check(descriptor, &extent, error);
-    close(descriptor);
-
     hid_t file = S_ISREG(status.st_mode) ? H5Fopen(from->path, H5F_ACC_RDONLY, st_schema_get()->access) : -1;
     int needed = version_needed(file, read);
     read = read && needed <= ST_FORMAT_VERSION && (file >= 0 || st_fail(error, "HDF5 cannot open it")) &&
            check_identity(store, file, from->name, error) &&
-           (read_tables(file, (size_t)status.st_size, log) || st_fail(error, "its tables cannot be read")) &&
-           (!from->is_lone || is_self_contained(log, error)) &&
-           locate_blobs(log, from->path, extent, error) && st_log_adopt(log, error);
+           read_tables(file, (uint64_t)status.st_size - extent.size, log, error) &&
+           check_bytes(file, extent, error) && (!from->is_lone || is_self_contained(log, error)) &&
+           locate_blobs(log, from->path, extent, error) && st_log_adopt(log, error) &&
+           check_texts(log, descriptor, from->path, error);
+    close(descriptor);
     if (file >= 0)
         H5Fclose(file);
     if (read)

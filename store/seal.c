@@ -1,5 +1,7 @@
 #include "store/seal.h"
 
+#include "base/array.h"
+#include "base/bounds.h"
 #include "base/digest.h"
 #include "base/files.h"
 
@@ -25,8 +27,13 @@ static bool make_seal(int file, st_extent blobs, char *seal)
     }
     size_t before = blobs.offset - ST_SEAL_SIZE;
     size_t after = size - blobs.offset - blobs.size;
+    if (before + after > ST_MOST_TABLE_BYTES) {
+        errno = EOVERFLOW;
+        return false;
+    }
     char *rest = malloc(before + after + 1);
-    bool read = rest && st_read_at(file, rest, before, ST_SEAL_SIZE) &&
+    st_need(rest != NULL);
+    bool read = st_read_at(file, rest, before, ST_SEAL_SIZE) &&
                 st_read_at(file, rest + before, after, blobs.offset + blobs.size);
     if (read) {
         st_digest digest = st_digest_bytes(rest, before + after);
@@ -63,7 +70,9 @@ bool st_seal_check(int file, st_extent *blobs, st_error *error)
     char expected[ST_SEAL_SIZE];
     if (!read_seal(file, blobs, found))
         return st_fail(error, "it does not start as a steptrace file does");
-    if (!make_seal(file, *blobs, expected))
-        return st_fail(error, "%s", errno == ENODATA ? "it is cut short" : strerror(errno));
-    return memcmp(found, expected, ST_SEAL_SIZE) == 0 || st_fail(error, "it does not match its checksum");
+    if (make_seal(file, *blobs, expected))
+        return memcmp(found, expected, ST_SEAL_SIZE) == 0 || st_fail(error, "it does not match its checksum");
+    if (errno == EOVERFLOW)
+        return st_fail(error, "its tables are past the limit of %" PRIu64 " bytes", ST_MOST_TABLE_BYTES);
+    return st_fail(error, "%s", errno == ENODATA ? "it is cut short" : strerror(errno));
 }

@@ -1,18 +1,15 @@
 #include "store/trace.h"
 
+#include "base/bounds.h"
 #include "base/layout.h"
 #include "base/value.h"
 #include "store/attempts.h"
+#include "store/damage.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* A larger number in a launch or a directory's name is a mistake, and must not fill the memory. */
-enum {
-    MOST_RANKS = 1 << 20
-};
 
 static bool find_root(st_store *store, st_error *error)
 {
@@ -124,7 +121,7 @@ static void find_missing_ranks(st_trace *trace)
     const st_ranks *ranks = &trace->ranks;
     if (ranks->count > 1 && ranks->items[ranks->count - 1].number >= trace->world_size)
         trace->world_size = ranks->items[ranks->count - 1].number + 1;
-    if (trace->world_size <= 1 || trace->world_size > MOST_RANKS) {
+    if (trace->world_size <= 1 || trace->world_size > ST_MOST_RANKS) { /* a launch's mistake */
         trace->world_size = (int64_t)ranks->count;
         return;
     }
@@ -201,14 +198,21 @@ static void merge_nodes(st_trace *trace)
 
 static bool read_nodes(st_trace *trace, int64_t attempt, st_error *error)
 {
-    for (size_t i = 0; i < trace->nodes.count; i++)
-        if (!st_node_read(&trace->store, &trace->nodes.items[i], error) ||
-            !st_node_list_ranks(&trace->store, &trace->nodes.items[i], &trace->other_ranks, error))
+    const st_node *broken = NULL;
+    for (st_node *node = trace->nodes.items; node < trace->nodes.items + trace->nodes.count; node++) {
+        bool read = st_node_read(&trace->store, node, error);
+        if (!read && !error->damage)
             return false;
+        broken = read || broken ? broken : node;
+        error->damage = false;
+        if (!st_node_list_ranks(&trace->store, node, &trace->other_ranks, error))
+            return false;
+    }
+    st_expect_listed_segments(trace);
     if (!choose_attempt(trace, attempt, error))
         return false;
     merge_nodes(trace);
-    return true;
+    return !broken || st_fail_damaged(error, "%s", broken->damage.items[0]);
 }
 
 bool st_trace_open_attempt(st_trace *trace, const char *path, int64_t attempt, st_error *error)
@@ -245,6 +249,9 @@ void st_trace_close(st_trace *trace)
         st_node_free(&trace->nodes.items[i]);
     free(trace->nodes.items);
     free(trace->missing.items);
+    for (size_t i = 0; i < trace->damage.count; i++)
+        free(trace->damage.items[i].message);
+    free(trace->damage.items);
 }
 
 const st_rank *st_trace_rank(const st_trace *trace, int64_t number)

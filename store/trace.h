@@ -5,6 +5,12 @@
 #include "store/node.h"
 
 typedef struct {
+    bool hides_steps;
+    int64_t rank, first, last; /* those steps; `last` is INT64_MAX if the rank's end is among them */
+    char *message;
+} st_damage;
+
+typedef struct {
     st_store store;
     ST_ARRAY(st_node) nodes;
 
@@ -21,6 +27,10 @@ typedef struct {
     st_log end;   /* one entry once the command has ended: the status of the first to fail, or of the last */
     st_log stall; /* one entry while the job is or was hung: the first node's to notice */
     bool running;
+
+    /* Whoever sets this answers for what is left out: see store/damage.h. */
+    bool tolerates_damage;
+    ST_ARRAY(st_damage) damage;
 } st_trace;
 
 /* What a `record` knows of a run that others may join. */
@@ -46,7 +56,7 @@ bool st_trace_join(st_store *store, const char *path, const st_identity *identit
 /* `wait_status` is as waitpid gives it. `interrupted` is when the command was asked to end, or 0. */
 bool st_trace_end(const st_store *store, int wait_status, int64_t interrupted, st_error *error);
 
-/* Close it even if these fail. An attempt of -1 is the usual one. */
+/* Close it even if these fail. After damage it can still be verified. An attempt of -1 is the usual one. */
 bool st_trace_open(st_trace *trace, const char *path, st_error *error);
 bool st_trace_open_attempt(st_trace *trace, const char *path, int64_t attempt, st_error *error);
 /* Only what was written to a store that st_trace_create or st_trace_join made. */

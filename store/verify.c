@@ -106,6 +106,24 @@ static bool check_all(st_verification *result, st_trace *trace, st_error *error)
     return check_gathered(result, trace, error);
 }
 
+/* A file can be both missed and read, or be shared by several snapshots. */
+static void drop_repeats(st_strings *problems)
+{
+    st_map seen = {0};
+    size_t kept = 0;
+    for (size_t i = 0; i < problems->count; i++) {
+        char *problem = problems->items[i];
+        uint64_t key = st_hash(problem, strlen(problem), 0);
+        if (st_map_get(&seen, key) == ST_NONE)
+            problems->items[kept++] = problem;
+        else
+            free(problem);
+        st_need(st_map_set(&seen, key, 0));
+    }
+    problems->count = kept;
+    st_map_free(&seen);
+}
+
 bool st_verify(st_verification *result, st_trace *trace, st_error *error)
 {
     size_t files = trace->nodes.count;
@@ -114,5 +132,6 @@ bool st_verify(st_verification *result, st_trace *trace, st_error *error)
     st_progress_begin(&result->progress, (double)files, "verifying");
     bool checked = check_all(result, trace, error);
     st_progress_end(&result->progress);
+    drop_repeats(&result->problems);
     return checked;
 }

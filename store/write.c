@@ -114,6 +114,11 @@ static bool write_file(const char *path, const char *run, const char *name, cons
         errno = ENOMEM;
         return false;
     }
+    st_error unsound;
+    if (!st_log_check(log, &unsound)) {
+        errno = EOVERFLOW;
+        return false;
+    }
     st_path partial;
     int file = -1;
     if (st_path_set(partial, "%s.%d.partial", path, getpid()))

@@ -52,7 +52,10 @@ def test_damaged_records(healthy, copy, damage):
     else:
         path.write_bytes(path.read_bytes()[: 0 if damage == "empty" else 9000])
     assert path.name in report("verify", copy, status=1)["problems"][0]
-    for command in (("show", copy), ("bisect", copy), ("diff", healthy, copy), ("replay", copy, "--step", 9)):
+    shown = report("show", copy, status=1)
+    assert (shown["steps"], shown["symptom"]) == (1, None)
+    assert any("gap from step 1 to its end" in note and path.name in note for note in shown["notes"])
+    for command in (("bisect", copy), ("diff", healthy, copy), ("replay", copy, "--step", 9)):
         assert_refused(steptrace(*command), path.name)
 
 

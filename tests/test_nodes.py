@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from cluster import ADDRESSES, assert_statuses, launcher, merge, recording, together, two_nodes
+from forging import lose_end
 from support import (
     BUILD,
     JOBS,
@@ -231,7 +232,7 @@ def test_missing_rank_is_labelled_and_not_replayed(tmp_path, lost):
 
 def test_node_without_an_end_is_labelled(tmp_path):
     assert_statuses(record_tasks([tmp_path / "a", tmp_path / "b"]), 0, 0)
-    next((tmp_path / "b").glob("*/end.h5")).unlink()
+    lose_end(*(tmp_path / "b").iterdir())
     assert has_note(report("show", merged(tmp_path), status=0), "No end was recorded on the node of rank 1")
 
 
@@ -256,8 +257,8 @@ def test_restarts_on_separate_disks(tmp_path):
     assert_statuses(start([("a", 0), ("b", 0)], "exit=1"), 1, 7)
     assert_statuses(start([("a", 0), ("b", 1)], "steps=3"), 0, 0)
     shutil.rmtree(*tmp_path.glob("b/*/attempt-1"))  # as if it had died before it attached
-    for end in tmp_path.glob("b/*/end.h5"):
-        end.unlink()
+    for node in tmp_path.glob("b/*"):
+        lose_end(node)
     assert_statuses(start([("b", 2), ("a", 0)], "steps=4"), 0, 0)
     assert_statuses(start([("c", 0), ("b", 2), ("a", 0)]), 0, 0, 0)
     trace = merge(tmp_path / "all", *(tmp_path / disk for disk in "abc"))

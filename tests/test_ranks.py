@@ -5,6 +5,7 @@ import subprocess
 import time
 
 import pytest
+from forging import unwrite
 from support import STEPTRACE, environment, launched, marked_line, record, report, slow, steptrace
 
 STEP, RANK = 6, 1
@@ -101,7 +102,7 @@ def test_crashed_rank(tmp_path):
 def test_crashed_rank_that_the_logs_do_not_show(tmp_path):
     record(tmp_path / "run", launched(2, "ranks.py", "crash"), status=1, env=environment(END_QUIETLY="1"))
     for path in tmp_path.glob("run/*/*/ended.h5"):
-        path.unlink()
+        unwrite(tmp_path / "run", path)
     assert report("show", tmp_path / "run", status=0)["symptom"]["kind"] == "exit"
     assert_first(report("bisect", tmp_path / "run", status=1), "fault", "crash")
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import h5py
 import pytest
+from forging import unwrite
 from support import (
     BUILD,
     JOBS,
@@ -259,7 +260,7 @@ def test_stacks_are_ignored_if_the_rank_outlived_its_recorder(tmp_path):
         wait_until(lambda: run("cp", rank / "stacks.h5", tmp_path).returncode == 0)
         (tmp_path / "done").touch()
         assert process.wait() == 0
-    (rank / "ended.h5").unlink()
+    unwrite(trace, rank / "ended.h5")
     shutil.copy(tmp_path / "stacks.h5", rank)
     assert stacks_of(trace)[0]["taken_at"] == ["0"]
 

@@ -1,12 +1,16 @@
 #include "capture/library/spool.h"
 
+#include "base/bounds.h"
 #include "base/files.h"
 #include "base/frame.h"
 #include "base/layout.h"
 #include "base/steps.h"
+#include "capture/protocol.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -22,6 +26,12 @@ static const int new_file = O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC;
 
 bool st_spool_claim(st_spool *spool, const char *trace, int64_t rank)
 {
+    if (rank >= ST_MOST_RANKS) {
+        errno = EOVERFLOW;
+        return false;
+    }
+    spool->rank = rank;
+    snprintf(spool->writer, sizeof spool->writer, "%s", getenv(ST_ENV_RUN));
     st_path path;
     for (spool->attempt = st_environment_count("TORCHELASTIC_RESTART_COUNT", 0);; spool->attempt++) {
         if (!st_path_set(path, "%s/" ST_ATTEMPT_DIRECTORY, trace, spool->attempt) ||
@@ -46,6 +56,17 @@ bool st_spool_open_single(st_spool *spool, const char *path)
     return spool->file >= 0;
 }
 
+static bool write_label(st_spool *spool, const char *name)
+{
+    st_path text;
+    st_path_set(text, "%s/" ST_RANK_DIRECTORY "/%s", spool->writer, spool->attempt, spool->rank, name);
+    st_log label = {0};
+    st_log_intern(&label, text);
+    bool written = st_spool_append(spool, &label);
+    st_log_free(&label);
+    return written;
+}
+
 bool st_spool_start_file(st_spool *spool, int64_t step)
 {
     st_path name;
@@ -60,7 +81,7 @@ bool st_spool_start_file(st_spool *spool, int64_t step)
     spool->size = 0;
     spool->opened_at = st_steady_time();
     st_map_free(&spool->stored);
-    return true;
+    return write_label(spool, name);
 }
 
 bool st_within_file_limit(uint64_t size)

@@ -8,7 +8,8 @@
 typedef struct {
     int directory; /* locked while the rank lives; -1 in a replay, which has one file */
     int file;
-    int64_t attempt, sequence, opened_at;
+    int64_t attempt, rank, sequence, opened_at;
+    char writer[64];
     uint64_t size, total_size;
     st_map stored; /* digests whose bytes are in this file already */
 } st_spool;

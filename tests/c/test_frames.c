@@ -95,9 +95,10 @@ TEST(a_reference_outside_the_tables_is_refused)
     st_error error = {0};
     add_sample_entry(&log, 0);
     log.entries.items[0].value_count++;
-    assert_true(st_frame_write(file, &log));
+    assert_false(st_frame_write(file, &log));
+    assert_int_equal(file_size(file), 0);
+    assert_false(st_log_adopt(&log, &error));
     st_log_free(&log);
-    assert_false(st_frames_read(file, 0, &log, &error));
     assert_string_equal(error.text, "entry 0 points outside its tables");
     close(file);
 }
