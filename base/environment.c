@@ -1,9 +1,17 @@
 #include "base/environment.h"
 
+#include "base/array.h"
 #include "base/steps.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    SHORTEST_RANDOM = 20
+};
 
 static bool matches(const char *text, const char *patterns)
 {
@@ -43,12 +51,54 @@ bool st_variable_steers_arithmetic(const char *name)
 
 bool st_variable_looks_secret(const char *name, const char *value)
 {
-    return matches(name,
-                   "*@(SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|AUTH|PRIVATE|WEBHOOK|APIKEY|SIGNATURE)*") ||
+    return matches(name, "*@(SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|PRIVATE|WEBHOOK|APIKEY|SIGNATURE)*") ||
+           (matches(name, "*AUTH*") && !matches(name, "*AUTHOR?(S)?(_*)")) ||
            matches(name, "*@(TOKEN|KEY)?(_*)") ||
            matches(name, "?(*_)@(PASS|PWD|PW|PAT|DSN|JWT|KEYS)?(_*)") || matches(value, "*://*@*") ||
            matches(value, "*://*\\?*=*") ||
            matches(value, "@(hf_|sk-|ghp_|github_pat_|glpat-|xox?-|AKIA|eyJ|Bearer |-----BEGIN)*");
+}
+
+const char *st_assigned_secret(const char *value)
+{
+    static const char *const words[] = {"password", "passwd",  "secret",     "token",      "apikey",
+                                        "api_key",  "api-key", "accountkey", "access_key", "private_key"};
+    for (size_t i = 0; i < ST_COUNT(words); i++) {
+        for (const char *at = value; (at = strcasestr(at, words[i]));) {
+            at += strlen(words[i]);
+            if (*at == '=' || strncmp(at, "\":", 2) == 0)
+                return at + strspn(at, "=:\"' ");
+        }
+    }
+    return NULL;
+}
+
+/* Letters and digits in turns. Paths and the names of revisions and runs are like that too. */
+static bool looks_random(const char *name, const char *value)
+{
+    size_t run = 0;
+    size_t numbers = 0;
+    for (const char *at = value; *at && (run < SHORTEST_RANDOM || numbers < 2); at++) {
+        run = isalnum((unsigned char)*at) ? run + 1 : 0;
+        numbers = run ? numbers + (isdigit((unsigned char)*at) && (run == 1 || isalpha(at[-1]))) : 0;
+    }
+    return run >= SHORTEST_RANDOM && numbers >= 2 && !strchr("/.~:", *value) &&
+           !matches(name,
+                    "@(STEPTRACE_*|*@(COMMIT|SHA|REV|HASH|DIGEST|SUM|VERSION|PATH|DIR|HOST|NAME)*|*ID)");
+}
+
+bool st_variable_holds_secret(const char *name, const char *value)
+{
+    return st_variable_looks_secret(name, value) || st_assigned_secret(value) || looks_random(name, value);
+}
+
+/* Not SORT_KEY=input_ids, PAD_TOKEN=<|endoftext|> or the path of a file with credentials. */
+bool st_variable_is_worth_hiding(const char *name, const char *value)
+{
+    if (!st_variable_holds_secret(name, value) || (*value == '/' && access(value, F_OK) == 0))
+        return false;
+    return strlen(value) >= SHORTEST_RANDOM || strpbrk(value, "0123456789") ||
+           matches(name, "*@(PASS|PW|SECRET|API|AUTH|ACCESS)*");
 }
 
 bool st_variable_is_incidental(const char *name)

@@ -145,6 +145,15 @@ char *st_quote(const char *const *words)
     return text;
 }
 
+st_word st_quote_path(const char *path)
+{
+    st_word word;
+    char *quoted = st_quote((const char *[]){path, NULL});
+    snprintf(word.text, sizeof word.text, "%s", quoted);
+    free(quoted);
+    return word;
+}
+
 st_short st_show_duration(double seconds)
 {
     st_short shown;

@@ -43,6 +43,13 @@ void st_status_line(const char *text);
 /* Words, ended by NULL, as a shell would need them. The caller frees the result. */
 char *st_quote(const char *const *words);
 
+/* One path so, which lasts until the end of the statement. */
+typedef struct {
+    char text[sizeof(st_error)];
+} st_word;
+
+st_word st_quote_path(const char *path);
+
 /* Short strings that last until the end of the statement's block. */
 typedef struct {
     char text[256];

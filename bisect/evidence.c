@@ -1,11 +1,14 @@
 #include "bisect/evidence.h"
 
 #include "base/files.h"
+#include "base/secrets.h"
 #include "base/value.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+
+#define BOM "\xef\xbb\xbf"
 
 enum {
     LINES_AROUND = 4,
@@ -71,9 +74,12 @@ st_excerpt st_excerpt_read(const char *directory, const char *file, int line, co
     bool matches = false;
     for (int at = 1; source && at - LINES_AROUND <= line && getline(&text, &capacity, source) >= 0; at++) {
         text[strcspn(text, "\r\n")] = '\0';
-        matches |= at == line && strncmp(text + strspn(text, " \t"), code, strlen(code)) == 0;
-        if (at >= excerpt.first)
-            ST_ADD(excerpt.lines, st_format("%.*s", LONGEST_LINE, text));
+        if (at < excerpt.first)
+            continue;
+        char *own = st_concealed(st_format("%s", text + (strncmp(text, BOM, strlen(BOM)) ? 0 : strlen(BOM))));
+        matches |= at == line && strncmp(own + strspn(own, " \t"), code, strlen(code)) == 0;
+        ST_ADD(excerpt.lines, st_format("%.*s", LONGEST_LINE, own));
+        free(own);
     }
     free(text);
     if (source)

@@ -325,13 +325,10 @@ static bool read_case(tryout *self, st_error *error)
     self->has_failure = ends_here || self->recorded.has_non_finite || recorded->has_stuck_scaler;
     self->seconds_before = plan.seconds_before;
     if (read) {
-        st_strings words = st_recorded_command(&plan.ranks.items[0].launch);
-        char *command = st_quote(
-            (const char *const *)(request->options.command ? request->options.command : words.items));
+        char *command = st_command_line(&plan.ranks.items[0].launch, request->options.command);
         st_say("trying on %s, up to step %" PRId64 ": %s", recorded->trace->store.shown, request->last,
                command);
         free(command);
-        st_strings_free(&words);
     }
     st_strings_free(&ignored);
     st_plan_free(&plan);

@@ -63,7 +63,9 @@ bool st_fix_run_make(st_fix_run *run, const st_case *recorded, st_given given, s
     snprintf(steps, sizeof steps, "%" PRId64 ",%" PRId64, request.first, request.last);
     request.variables = (const char *const[]){ST_ENV_EVENTS, steps, NULL};
     request.first = request.last;
-    st_trial_kind kind = {true, given.jump, st_trace_figure(&recorded->trace->run, "deterministic", 0) != 0};
+    st_trial_kind kind = {.hashed = true,
+                          .jump = given.jump,
+                          .deterministic = st_trace_figure(&recorded->trace->run, "deterministic", 0) != 0};
     ran = ran && st_trial_run(&run->trial, &run->plan, &request, kind, error);
     for (size_t i = 0; !ran && given.state && i < run->trial.ranks.count; i++)
         run->refused_state |= st_find_entry(&run->trial.ranks.items[i].log, -1, STEPTRACE_GAP) != NULL;

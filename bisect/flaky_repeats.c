@@ -23,13 +23,10 @@ static bool announce(st_trace *trace, const st_request *request, int64_t times, 
     st_log launch = {0};
     bool read = !trace->ranks.count || st_read_steps(trace, trace->ranks.items, 0, 0, &launch, error);
     if (read && launch.entries.count) {
-        st_strings recorded = st_recorded_command(&launch);
-        char *command = st_quote(
-            (const char *const *)(request->options.command ? request->options.command : recorded.items));
+        char *command = st_command_line(&launch, request->options.command);
         st_say("replaying step %" PRId64 " of %s %" PRId64 " times: %s", request->last, trace->store.shown,
                times, command);
         free(command);
-        st_strings_free(&recorded);
     }
     st_log_free(&launch);
     return read;

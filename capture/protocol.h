@@ -38,6 +38,10 @@
 #define ST_ENV_TRAIL "STEPTRACE_TRAIL"
 #define ST_ENV_ON_STREAM "STEPTRACE_ON_STREAM"
 #define ST_ENV_ROUNDING "STEPTRACE_ROUNDING"
+/* Isolation hides checkpoints from after this time, which a jump moves on. It names the first in a file.
+ */
+#define ST_ENV_HIDE_AFTER "STEPTRACE_HIDE_AFTER"
+#define ST_HIDDEN_CHECKPOINT "hidden-checkpoint"
 #define ST_ENV_FILL "STEPTRACE_FILL"
 #define ST_ENV_TMPDIR "STEPTRACE_TMPDIR" /* the caller's, which holds the compilers' caches */
 /* A frame with two entries for each watch: the one after which it starts, and the one before which it ends,

@@ -23,7 +23,7 @@ static bool check_options(const st_trace *trace, const st_arguments *arguments, 
                               "replay --help");
     return st_trace_rank(trace, arguments->debug_rank) ||
            st_fail(error, "%s has no rank %" PRId64 ". Next: steptrace show %s", trace->store.shown,
-                   arguments->debug_rank, trace->store.shown);
+                   arguments->debug_rank, st_quote_path(trace->store.shown).text);
 }
 
 /* A terminal serves one debugger. */

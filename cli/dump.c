@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "cli/extract.h"
 
 #include <errno.h>
@@ -115,11 +116,11 @@ static int run(const st_arguments *arguments, st_error *error)
     st_origin origin;
     bool wants_steps =
         arguments->step < 0 && arguments->event < 0 && !arguments->list && !pattern && !arguments->output;
-    bool opened =
-        st_origin_open(&origin, arguments->traces[0], arguments->attempt, arguments->step, arguments->rank,
-                       error) &&
-        (wants_steps || origin.step >= 0 ||
-         st_fail(error, "dump needs --step N. Next: steptrace dump %s lists the steps", origin.shown));
+    bool opened = st_origin_open(&origin, arguments->traces[0], arguments->attempt, arguments->step,
+                                 arguments->rank, error) &&
+                  (wants_steps || origin.step >= 0 ||
+                   st_fail(error, "dump needs --step N. Next: steptrace dump %s lists the steps",
+                           st_quote_path(origin.shown).text));
     int status = !opened ? -1
                          : (wants_steps       ? list_steps
                             : arguments->list ? list_events

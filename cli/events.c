@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "cli/pack.h"
 #include "store/cursor.h"
 
@@ -11,7 +12,7 @@ static bool read_events(st_trace *trace, const st_arguments *arguments, st_log *
                                                                     : st_trace_rank(trace, arguments->rank);
     if (!rank)
         return st_fail(error, "%s has no such rank. Next: steptrace show %s", trace->store.shown,
-                       trace->store.shown);
+                       st_quote_path(trace->store.shown).text);
     if (!st_read_steps(trace, rank, arguments->step, arguments->step, log, error))
         return false;
     ST_EACH_ENTRY (entry, log)

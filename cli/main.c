@@ -1,3 +1,4 @@
+#include "base/secrets.h"
 #include "base/text.h"
 #include "cli/cli.h"
 #include "replay/processes.h"
@@ -101,6 +102,7 @@ static int dispatch(int argc, char **argv)
 int main(int argc, char **argv)
 {
     st_spare_inherited_children();
+    st_secrets_learn();
     int status = dispatch(argc, argv);
     if (fflush(stdout) == 0)
         return status;

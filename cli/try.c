@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "cli/cli.h"
 #include "report/fix.h"
 
@@ -13,7 +14,7 @@ static bool check_options(const st_trace *trace, const st_arguments *arguments, 
         return st_fail(error, "--from is later than --step. Next: steptrace try --help");
     return arguments->rank < 0 || st_trace_rank(trace, arguments->rank) ||
            st_fail(error, "%s has no rank %" PRId64 ". Next: steptrace show %s", trace->store.shown,
-                   arguments->rank, trace->store.shown);
+                   arguments->rank, st_quote_path(trace->store.shown).text);
 }
 
 static int run(const st_arguments *arguments, st_error *error)

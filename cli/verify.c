@@ -34,7 +34,8 @@ static int run(const st_arguments *arguments, st_error *error)
     if (checked)
         arguments->reporter->verification(path, &result);
     if (checked && trace.missing.count)
-        st_say("only the ranks that have files were checked. Next: steptrace show %s", path);
+        st_say("only the ranks that have files were checked. Next: steptrace show %s",
+               st_quote_path(path).text);
     int status = !checked ? -1 : result.problems.count ? ST_EXIT_FINDING : ST_EXIT_OK;
     st_strings_free(&result.problems);
     st_trace_close(&trace);

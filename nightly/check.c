@@ -120,7 +120,7 @@ static void run_old_commit(checker *self)
     st_strings command = old_command(self);
     st_run_order order = up_to_the_parting(self, "the baseline's commit", &self->good);
     order.options.command = command.items;
-    char *line = st_quote((const char *const *)command.items);
+    char *line = st_command_line(NULL, command.items);
     st_say("rebuilding the baseline in a worktree of commit %.12s: %s", self->result->commit.id, line);
     if (!st_commit_find(&commit, self->home.root, self->result->commit.id, &error) ||
         !st_visit_commit(&self->rebuilt, &self->workshop, &commit, order, &error)) {

@@ -1,6 +1,7 @@
 #include "nightly/portable.h"
 
 #include "base/environment.h"
+#include "base/secrets.h"
 #include "nightly/git.h"
 
 #include <fnmatch.h>
@@ -46,7 +47,7 @@ static bool is_private(const char *name, const char *value)
     char *spelled = st_format("%s", name + strspn(name, "-"));
     for (char *dash = spelled; (dash = strpbrk(dash, "-."));)
         *dash = '_';
-    bool is = st_variable_looks_secret(spelled, value) ||
+    bool is = st_variable_looks_secret(spelled, value) || strstr(value, ST_HIDDEN) ||
               fnmatch("+([a-z0-9])://*", value, FNM_EXTMATCH) == 0 ||
               fnmatch("?(*_)@(addr|address|host|hosts|hostname|endpoint|ip|nodelist)", spelled,
                       FNM_EXTMATCH | FNM_CASEFOLD) == 0;
@@ -103,9 +104,11 @@ st_strings st_portable_command(const char *root, const char *directory, char *co
     st_strings words = {0};
     char *name = st_format("%s", "");
     for (; *command; command++) {
-        bool is_path = (*command)[0] == '/' && access(*command, F_OK) == 0 && !is_private(name, *command);
-        ST_ADD(words, is_path ? st_portable_path(root, directory, *command)
-                              : portable_word(root, directory, *command, &name));
+        char *word = st_concealed(st_format("%s", *command));
+        bool is_path = word[0] == '/' && access(word, F_OK) == 0 && !is_private(name, word);
+        ST_ADD(words, is_path ? st_portable_path(root, directory, word)
+                              : portable_word(root, directory, word, &name));
+        free(word);
         name[is_path ? 0 : strlen(name)] = '\0';
     }
     ST_ADD(words, NULL);

@@ -1,5 +1,6 @@
 #include "pack/origin.h"
 
+#include "base/text.h"
 #include "base/value.h"
 #include "bisect/numbering.h"
 #include "capture/protocol.h"
@@ -34,7 +35,7 @@ bool st_origin_open(st_origin *origin, const char *path, int64_t attempt, int64_
     if (!st_trace_open_attempt(trace, path, attempt, error) || !st_verdict_load(&origin->saved, trace, error))
         return false;
     if (trace->ranks.count == 0)
-        return st_fail(error, "%s has no steps. Next: steptrace show %s", path, path);
+        return st_fail(error, "%s has no steps. Next: steptrace show %s", path, st_quote_path(path).text);
     const st_finding *finding = find_finding(origin, step, rank);
     origin->step = finding ? finding->step : step;
     origin->rank = rank >= 0                       ? rank
@@ -119,8 +120,8 @@ static bool refuse_event(const st_origin *origin, const st_log *log, int64_t eve
     return st_fail(error,
                    "there is no event %" PRId64 ": step %" PRId64 " has %" PRId64 " on rank %" PRId64
                    ". Next: steptrace dump %s --step %" PRId64 " --list",
-                   event, origin->step, st_count_events(log, origin->step), origin->rank, origin->shown,
-                   origin->step);
+                   event, origin->step, st_count_events(log, origin->step), origin->rank,
+                   st_quote_path(origin->shown).text, origin->step);
 }
 
 static bool replay_trace(st_origin *origin, st_request request, st_capture *capture, st_error *error)
@@ -174,7 +175,7 @@ static bool replay_pack(st_origin *origin, st_request request, st_capture *captu
             capture->event = entry;
     return ran && (capture->event ||
                    st_fail(error, "the pack did not run event %" PRId64 ". Next: steptrace replay %s", number,
-                           origin->shown));
+                           st_quote_path(origin->shown).text));
 }
 
 bool st_origin_capture(st_origin *origin, int64_t event, const char *hook, const st_replay_options *options,

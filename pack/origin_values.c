@@ -1,4 +1,5 @@
 /* Tensors under the names by which users ask for them. */
+#include "base/text.h"
 #include "base/value.h"
 #include "pack/origin.h"
 #include "store/cursor.h"
@@ -179,7 +180,7 @@ static bool read_stored(st_origin *origin, st_log *snapshot, st_log *records, st
     return st_read_steps(&origin->trace, rank, origin->step, origin->step, records, error) &&
            (records->entries.count ||
             st_fail(error, "step %" PRId64 " was never recorded. Next: steptrace dump %s lists the steps",
-                    origin->step, origin->shown));
+                    origin->step, st_quote_path(origin->shown).text));
 }
 
 bool st_origin_values(st_origin *origin, const char *pattern, st_log *values, st_error *error)

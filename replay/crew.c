@@ -11,21 +11,33 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* LD_PRELOAD cannot hold a path with a space, which the installation's may have. */
-#define ISOLATION_LINK "%s/engine/isolate.so"
-
 enum {
     START_UP_MARGIN = 4
 };
 
+/* LD_PRELOAD cannot hold a path with a space, which the installation's may have, and TMPDIR too. What is
+ * listed as the job's shared memory is removed with the scratch directory. */
+static bool link_isolation(st_crew *crew, st_error *error)
+{
+    st_path link;
+    st_path_set(link, "%s/engine/isolate.so", crew->scratch);
+    if (strpbrk(link, " :")) {
+        st_path_set(link, "%s/shared-memory", crew->scratch);
+        mkdir(link, 0700);
+        st_path_set(link, "%s/shared-memory/%s.so", crew->scratch, basename(crew->scratch));
+        mkdir(link, 0700);
+        st_path_set(link, "/dev/shm/%s.so", basename(crew->scratch));
+    }
+    if (symlink(crew->installation.isolation, link) != 0 && errno != EEXIST)
+        return st_fail(error, "cannot write %s: %s", link, strerror(errno));
+    return st_path_set(crew->installation.isolation, "%s", link);
+}
+
 bool st_crew_begin(st_crew *crew, const char *scratch, st_error *error)
 {
     *crew = (st_crew){.scratch = scratch};
-    st_path path;
-    st_path_set(path, ISOLATION_LINK, scratch);
     return st_installation_find(&crew->installation, error) &&
-           (symlink(crew->installation.isolation, path) == 0 || errno == EEXIST ||
-            st_fail(error, "cannot write %s: %s", path, strerror(errno)));
+           (!strpbrk(crew->installation.isolation, " :") || link_isolation(crew, error));
 }
 
 void st_crew_free(st_crew *crew)
@@ -95,9 +107,7 @@ static void isolate(const st_crew *crew, bool allows_network)
     setenv(ST_ENV_TMPDIR, temporary ? temporary : "/tmp", 1);
     setenv("TMPDIR", path, 1);
     setenv("STEPTRACE_SCRATCH", crew->scratch, 1);
-    st_path_set(path, ISOLATION_LINK, crew->scratch);
-    st_job_prepend("LD_PRELOAD",
-                   strpbrk(crew->installation.isolation, " :") ? path : crew->installation.isolation);
+    st_job_prepend("LD_PRELOAD", crew->installation.isolation);
 }
 
 static void name_file(const st_crew *crew, const st_log *order, const char *variable, const char *what)

@@ -185,6 +185,8 @@ static bool send_results(const deputy *self, st_error *error)
         }
     }
     st_path_set(path, "%s/refused", crew->scratch);
+    sent = sent && st_send_file(&self->channel, path, ST_TAIL_BYTES, error);
+    st_path_set(path, "%s/" ST_HIDDEN_CHECKPOINT, crew->scratch);
     return sent && st_send_file(&self->channel, path, ST_TAIL_BYTES, error);
 }
 

@@ -1,6 +1,7 @@
 #include "replay/dispatch.h"
 
 #include "base/progress.h"
+#include "capture/protocol.h"
 #include "replay/order.h"
 #include "replay/patience.h"
 #include "replay/scratch.h"
@@ -133,6 +134,8 @@ static bool receive_results(const dispatch *self, size_t index, st_error *error)
         }
     }
     st_path_set(path, "%s/refused", self->setup->scratch);
+    received = received && st_receive_file(channel, path, error);
+    st_path_set(path, "%s/" ST_HIDDEN_CHECKPOINT, self->setup->scratch);
     return received && st_receive_file(channel, path, error);
 }
 

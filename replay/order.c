@@ -1,5 +1,6 @@
 #include "replay/order.h"
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "base/value.h"
 #include "capture/protocol.h"
@@ -86,6 +87,9 @@ st_order st_order_make(const st_plan *plan, size_t index, const st_request *requ
     add_command(log, &rank->launch, options, rank->number);
     st_debugger_instruct(log, options, rank->number);
     add_variables(log, plan, request, kind);
+    int64_t started = st_trace_figure(&rank->launch, "started", 0);
+    if (started > 0 && !kind.sees_later)
+        add_variable(log, ST_ENV_HIDE_AFTER, started);
     for (const char *const *pair = request->variables; pair && *pair && rank->number == request->rank;
          pair += 2)
         st_log_add_text(log, STEPTRACE_ENVIRONMENT, pair[0], pair[1]);
@@ -120,7 +124,7 @@ void st_order_execute(const st_log *order)
     st_strings command = {0};
     ST_EACH_VALUE (value, order, instructions(order))
         if (value->role == STEPTRACE_ARGUMENT)
-            ST_ADD(command, st_value_bytes(order, value));
+            ST_ADD(command, st_revealed(st_value_bytes(order, value)));
     ST_ADD(command, NULL);
     const char *directory = st_log_text(order, instructions(order)->file);
     if (chdir(directory) != 0) {

@@ -1,5 +1,6 @@
 #include "replay/plan.h"
 
+#include "base/text.h"
 #include "base/value.h"
 #include "replay/alone.h"
 #include "replay/ending.h"
@@ -154,7 +155,7 @@ static bool refuse_step(st_trace *trace, const st_rank *rank, int64_t step, st_e
     int64_t last = last_recorded_step(trace, rank);
     if (last < 0)
         return st_fail(error, "step %" PRId64 " was never recorded: %s has no steps. Next: steptrace show %s",
-                       step, trace->store.shown, trace->store.shown);
+                       step, trace->store.shown, st_quote_path(trace->store.shown).text);
     return st_fail(error,
                    "step %" PRId64 " was never recorded: %s has steps 0 to %" PRId64 "%s. Next: choose one "
                    "of those",
@@ -282,7 +283,7 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
         return false;
     if (trace->ranks.count == 0)
         return st_fail(error, "step %" PRId64 " was never recorded: %s has no steps. Next: steptrace show %s",
-                       request->last, trace->store.shown, trace->store.shown);
+                       request->last, trace->store.shown, st_quote_path(trace->store.shown).text);
     plan->is_trailed = request->trail;
     plan->is_measured = request->options.rounding;
     plan->deadline = request->options.deadline;

@@ -298,6 +298,9 @@ static void explain_trouble(const replayer *self)
         ST_ADD(result->notes, st_format("The replay took far longer than the recording did, and was ended."));
     if (result->fidelity != ST_DIVERGED && result->symptom != ST_NOT_REPRODUCED)
         return;
+    if (self->trial.hidden.count)
+        ST_ADD(result->notes, st_format("%s is newer than the recording, so it was hidden from the job.",
+                                        self->trial.hidden.items[0]));
     st_note_missing_variables(&self->plan.ranks.items[self->focus].launch, &result->notes);
     for (size_t i = 0; trial->wait_status != 0 && i < trial->output.count; i++)
         ST_ADD(result->notes, st_format("The job printed: %s", trial->output.items[i]));
@@ -354,9 +357,7 @@ static void conclude(replayer *self)
 static void announce(const replayer *self)
 {
     const st_request *request = self->request;
-    st_strings recorded = st_recorded_command(&self->plan.ranks.items[0].launch);
-    char *command =
-        st_quote((const char *const *)(request->options.command ? request->options.command : recorded.items));
+    char *command = st_command_line(&self->plan.ranks.items[0].launch, request->options.command);
     st_short who = {""};
     if (self->plan.is_alone)
         snprintf(who.text, sizeof who.text, " as rank %" PRId64 " alone", request->rank);
@@ -371,7 +372,12 @@ static void announce(const replayer *self)
         st_say("running from step %" PRId64 " takes about %s", self->kind.jump ? self->plan.start : 0,
                st_show_duration(seconds).text);
     free(command);
-    st_strings_free(&recorded);
+    char *secret = request->options.command ? NULL : st_missing_secret(&self->plan.ranks.items[0].launch);
+    if (secret)
+        st_say("the job was started with the secret in %s, which is not set here. Next: set it if the job "
+               "needs it",
+               secret);
+    free(secret);
 }
 
 bool st_replay_run(st_replay *replay, st_trace *trace, const st_request *request, st_error *error)
@@ -381,7 +387,9 @@ bool st_replay_run(st_replay *replay, st_trace *trace, const st_request *request
         .result = replay,
         .trace = trace,
         .request = request,
-        .kind = {true, !request->options.no_jump, st_trace_figure(&trace->run, "deterministic", 0) != 0},
+        .kind = {.hashed = true,
+                 .jump = !request->options.no_jump,
+                 .deterministic = st_trace_figure(&trace->run, "deterministic", 0) != 0},
     };
     bool ran = st_plan_make(&self.plan, trace, request, &replay->notes, error);
     if (self.plan.is_gathered)

@@ -1,5 +1,7 @@
 #include "replay/scratch.h"
 
+#include "base/secrets.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <ftw.h>
@@ -81,6 +83,6 @@ void st_read_tail(const char *path, size_t count, st_strings *lines)
     for (char *rest = NULL, *line = strtok_r(text, "\r\n", &rest); line; line = strtok_r(NULL, "\r\n", &rest))
         ST_ADD(all, line);
     for (size_t i = all.count > count ? all.count - count : 0; i < all.count; i++)
-        ST_ADD(*lines, st_format("%s", all.items[i]));
+        ST_ADD(*lines, st_concealed(st_format("%s", all.items[i])));
     free(all.items);
 }

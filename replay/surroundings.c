@@ -1,6 +1,8 @@
 #include "replay/surroundings.h"
 
 #include "base/environment.h"
+#include "base/secrets.h"
+#include "base/text.h"
 #include "base/value.h"
 #include "store/cursor.h"
 
@@ -35,6 +37,30 @@ st_strings st_recorded_command(const st_log *launch)
     return words;
 }
 
+char *st_command_line(const st_log *launch, char *const *given)
+{
+    st_strings words = given ? (st_strings){0} : st_recorded_command(launch);
+    for (; given && *given; given++)
+        ST_ADD(words, st_concealed(st_format("%s", *given)));
+    ST_ADD(words, NULL);
+    char *shown = st_quote((const char *const *)words.items);
+    st_strings_free(&words);
+    return shown;
+}
+
+char *st_missing_secret(const st_log *launch)
+{
+    char *name = NULL;
+    ST_EACH_VALUE (value, launch, launch_of(launch)) {
+        char *text = st_revealed(text_of(launch, value));
+        const char *marker = name ? NULL : strstr(text, ST_HIDDEN);
+        if (marker)
+            name = strndup(marker + strlen(ST_HIDDEN), strcspn(marker + strlen(ST_HIDDEN), "#]"));
+        free(text);
+    }
+    return name;
+}
+
 const char *st_recorded_directory(const st_log *launch)
 {
     return st_log_text(launch, launch_of(launch)->file);
@@ -62,7 +88,7 @@ void st_apply_environment(const st_log *launch)
     ST_EACH_VALUE (value, launch, entry) {
         if (value->role != STEPTRACE_ENVIRONMENT)
             continue;
-        char *text = text_of(launch, value);
+        char *text = st_revealed(text_of(launch, value));
         setenv(st_log_text(launch, value->name), text, 1);
         free(text);
     }

@@ -6,6 +6,13 @@
 
 /* The arguments in a log's launch entry, with NULL after them. */
 st_strings st_recorded_command(const st_log *launch);
+
+/* The command that a replay runs, `given` unless that is NULL, for printing. The caller frees it. */
+char *st_command_line(const st_log *launch, char *const *given);
+
+/* A variable whose secret was part of the command or of another variable, and is not set here; or NULL. */
+char *st_missing_secret(const st_log *launch);
+
 const char *st_recorded_directory(const st_log *launch);
 
 /* A text such as its "host", or "" if the launch lacks it. The caller frees it. */

@@ -43,11 +43,12 @@ bool st_tape_record(st_replay *replay, st_trace *trace, const st_request *reques
     free(variables.items);
     free(hooks);
     free(step);
-    return ran && (st_find_entry(&replay->log, request->last, ST_TAPE_ENTRY) ||
-                   st_fail(error,
-                           "rank %" PRId64 " ran no operator of PyTorch in step %" PRId64
-                           ". Next: steptrace replay %s --step %" PRId64 " --list --verbose",
-                           request->rank, request->last, trace->store.shown, request->last));
+    return ran &&
+           (st_find_entry(&replay->log, request->last, ST_TAPE_ENTRY) ||
+            st_fail(error,
+                    "rank %" PRId64 " ran no operator of PyTorch in step %" PRId64
+                    ". Next: steptrace replay %s --step %" PRId64 " --list --verbose",
+                    request->rank, request->last, st_quote_path(trace->store.shown).text, request->last));
 }
 
 int32_t st_tape_event(const st_log *log, const st_entry *entry)

@@ -2,6 +2,7 @@
 
 #include "base/frame.h"
 #include "base/progress.h"
+#include "base/text.h"
 #include "replay/crew.h"
 #include "replay/dispatch.h"
 #include "replay/ending.h"
@@ -81,8 +82,8 @@ static bool collect(const char *scratch, int64_t rank, st_rank_trial *result, st
     return read && (!gap || st_fail(error, "the replay stopped: %s", st_log_text(&result->log, gap->error)));
 }
 
-bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *request, st_trial_kind kind,
-                  st_error *error)
+static bool run_once(st_trial *trial, const st_plan *plan, const st_request *request, st_trial_kind kind,
+                     st_error *error)
 {
     *trial = (st_trial){0};
     for (size_t i = 0; i < plan->ranks.count; i++)
@@ -102,11 +103,43 @@ bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *reques
         st_path path;
         st_path_set(path, "%s/refused", setup.scratch);
         st_read_tail(path, OUTPUT_LINES, &trial->refused);
+        st_path_set(path, "%s/" ST_HIDDEN_CHECKPOINT, setup.scratch);
+        st_read_tail(path, 1, &trial->hidden);
         st_scratch_remove(setup.scratch);
     }
     st_progress_end(&progress);
     st_supervision_end(&setup.supervision);
     return ran;
+}
+
+static bool trains(const st_log *log)
+{
+    ST_EACH_ENTRY (entry, log)
+        if (st_entry_is_point(entry) && entry->kind != STEPTRACE_ORIGIN && entry->kind != STEPTRACE_FETCH)
+            return true;
+    return false;
+}
+
+/* What looks like a later checkpoint may be a copy, made since, of one that the job needs. */
+static bool may_miss_checkpoint(const st_trial *trial, const st_plan *plan)
+{
+    for (size_t i = 0; trial->hidden.count && i < plan->ranks.count; i++)
+        if (trains(&plan->ranks.items[i].points) && !trains(&trial->ranks.items[i].log))
+            return true;
+    return false;
+}
+
+bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *request, st_trial_kind kind,
+                  st_error *error)
+{
+    bool ran = run_once(trial, plan, request, kind, error);
+    if (!may_miss_checkpoint(trial, plan))
+        return ran;
+    st_say("the job did not start without %s, which is newer than the recording; starting it again with that",
+           trial->hidden.items[0]);
+    st_trial_free(trial);
+    kind.sees_later = true;
+    return run_once(trial, plan, request, kind, error);
 }
 
 void st_trial_free(st_trial *trial)
@@ -118,5 +151,6 @@ void st_trial_free(st_trial *trial)
     }
     free(trial->ranks.items);
     st_strings_free(&trial->refused);
+    st_strings_free(&trial->hidden);
     *trial = (st_trial){0};
 }

@@ -14,12 +14,14 @@ typedef struct {
 typedef struct {
     ST_ARRAY(st_rank_trial) ranks; /* in the plan's order */
     st_strings refused;            /* connections that isolation stopped */
+    st_strings hidden;             /* a later checkpoint that the job did not get to see, if there is one */
     bool timed_out;
     bool stalled; /* it was ended for a silence as long as the recorded hang's */
 } st_trial;
 
 typedef struct {
     bool hashed, jump, deterministic;
+    bool sees_later; /* checkpoints from after the recording began are not hidden */
 } st_trial_kind;
 
 /* Free the trial even if this fails. */

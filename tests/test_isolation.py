@@ -126,7 +126,7 @@ SCRIPTS = {
         shutil.rmtree("out/step-1")
         os.rename("out/step-2", "out/step-1")
         os.symlink("step-3", "out/next")
-        os.replace("out/next", "out/latest")
+        os.replace("out/next", "saves/latest")
         os.mkdir("out/step-2")
         Path("out/step-1/shards/1").write_text("added after the move")
         os.rename("out/step-1/shards", "empty")
@@ -142,7 +142,7 @@ SCRIPTS = {
         print([(entry.name, entry.is_file()) for entry in os.scandir("out") if "log" in entry.name])
         open("out/train.log.2", "a").write("more")
         os.replace("out/step-1/model.pt", "out/step-2/model.pt")
-        os.rename("out/latest", "out/previous")
+        os.rename("saves/latest", "out/previous")
     """,
     "links": """
         Path("out/latest/model.pt").write_text("through a real link")
@@ -287,6 +287,43 @@ def test_listing_keeps_the_real_order(job):
         "Path('empty/sample-7').write_text('x'); Path('empty/cache').touch(); print(*os.listdir('empty'))"
     )
     assert job.python(script).split() == [*os.listdir(job.home / "empty"), "cache"]
+
+
+def test_checkpoints_after_a_time_are_hidden(job):
+    later = [
+        "checkpoint-20/a",
+        "ckpt.pt",
+        "model_step30.pth",
+        "checkpoints/40/a",
+        "checkpoints/7.pt",
+        "last.ckpt",
+    ]
+    others = ["checkpoint-10/a", "tokens.pt", "checkpoint.py", "step1-tuning/a", "checkpoints/notes"]
+    for name in later + others:
+        (job.home / "saves" / name).parent.mkdir(parents=True, exist_ok=True)
+        (job.home / "saves" / name).write_text("real")
+    (job.home / "saves/latest").symlink_to("checkpoint-20")
+    os.utime(job.home / "saves/checkpoint-10", (1000, 1000))
+    script = """
+        def look():
+            names = sorted(os.listdir("saves")) + sorted(os.listdir("saves/checkpoints"))
+            print(*names, error(open, "saves/latest/a"))
+        look()
+        print(os.path.isdir("saves/checkpoint-20"), error(open, "saves/ckpt.pt"))
+        Path("saves/ckpt.pt").write_text("own")
+        print(os.listdir("saves").count("ckpt.pt"))
+        os.environ["STEPTRACE_HIDE_AFTER"] = str(2**63 - 1)
+        look()
+        print(Path("saves/ckpt.pt").read_text())
+        """
+    assert job.run(python(script), STEPTRACE_HIDE_AFTER=2000 * 10**9).splitlines() == [
+        "checkpoint-10 checkpoint.py checkpoints step1-tuning tokens.pt notes ENOENT",
+        "False ENOENT",
+        "1",
+        "checkpoint-10 checkpoint-20 checkpoint.py checkpoints ckpt.pt last.ckpt latest model_step30.pth "
+        "step1-tuning tokens.pt 40 7.pt notes None",
+        "own",
+    ]
 
 
 def test_libraries_load_from_the_overlay_and_by_runpath(job):

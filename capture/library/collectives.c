@@ -2,6 +2,7 @@
  * collectives are one, and so is what one member sends to another under one tag. */
 #include "capture/library/collectives.h"
 
+#include "base/secrets.h"
 #include "capture/library/callers.h"
 #include "capture/library/entry.h"
 
@@ -201,7 +202,7 @@ static void fail_held_back(const char *name, int32_t ordinal)
 /* What waits for a device that hangs never reaches the trace, so this goes before it. */
 static void overtake(struct steptrace_entry *entry, const char *error)
 {
-    st_string message = st_log_intern(&entry->log, error);
+    st_string message = st_log_intern_concealed(&entry->log, error);
     st_entry_row(entry)->error = message;
     st_entry_row(entry)->flags |= error ? STEPTRACE_FAILED : 0;
     ST_LOCKED;

@@ -2,6 +2,7 @@
 #include "capture/library/entry.h"
 
 #include "base/files.h"
+#include "base/secrets.h"
 #include "capture/library/breakpoint.h"
 #include "capture/library/pulse.h"
 #include "capture/library/queue.h"
@@ -92,8 +93,8 @@ static struct steptrace_entry *make_entry(const struct steptrace_site *site)
     row.name = st_log_intern(log, site->name);
     row.module = st_log_intern(log, site->module);
     row.file = st_log_intern(log, site->file);
-    row.code = st_log_intern(log, site->code);
-    row.detail = st_log_intern(log, site->detail);
+    row.code = st_log_intern_concealed(log, site->code);
+    row.detail = st_log_intern_concealed(log, site->detail);
     number_entry(&row);
     if (innermost && site->kind >= STEPTRACE_KERNEL) {
         entry->outer = innermost;
@@ -122,6 +123,17 @@ static void settle_before_the_end(uint32_t kind)
                      STEPTRACE_FAULTED, message);
 }
 
+/* A step that the replay jumped over may have saved what a later one loads or removes. */
+static void show_skipped_checkpoints(void)
+{
+    ST_LOCKED;
+    if (!session->jumped || !getenv(ST_ENV_HIDE_AFTER))
+        return;
+    char time[32];
+    snprintf(time, sizeof time, "%" PRId64, session->plan.entries.items[session->cursor - 1].time);
+    setenv(ST_ENV_HIDE_AFTER, time, 1);
+}
+
 struct steptrace_entry *steptrace_begin(const struct steptrace_site *site)
 {
     if (session->mode == STEPTRACE_OFF || site->size < sizeof *site)
@@ -129,10 +141,16 @@ struct steptrace_entry *steptrace_begin(const struct steptrace_site *site)
     int saved_errno = errno;
     if (site->kind == STEPTRACE_FAILURE || site->kind == STEPTRACE_EXIT)
         settle_before_the_end(site->kind);
+    if (site->kind <= STEPTRACE_FAILURE || site->kind == STEPTRACE_SNAPSHOT || site->kind == STEPTRACE_TOP) {
+        ST_LOCKED;
+        st_secrets_learn(); /* the job may have logged in somewhere since */
+    }
     struct steptrace_entry *entry = make_entry(site);
     if (entry && entry->mode == STEPTRACE_RECORD && site->kind == STEPTRACE_SNAPSHOT)
         take_slot(entry);
     if (entry && entry->mode == STEPTRACE_REPLAY) {
+        if (site->kind == STEPTRACE_SNAPSHOT)
+            show_skipped_checkpoints();
         st_breakpoint_pass(site, st_entry_row(entry));
         st_watch_before(entry);
     }
@@ -246,7 +264,7 @@ void steptrace_commit(struct steptrace_entry *entry, uint32_t flags, const char 
     int saved_errno = errno;
     if (innermost == entry)
         innermost = entry->outer;
-    st_string message = st_log_intern(&entry->log, error);
+    st_string message = st_log_intern_concealed(&entry->log, error);
     st_entry_row(entry)->flags |= flags;
     st_entry_row(entry)->error = message;
     st_scan_add_writes(entry);

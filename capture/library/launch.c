@@ -2,6 +2,7 @@
 
 #include "base/environment.h"
 #include "base/files.h"
+#include "base/secrets.h"
 #include "base/steps.h"
 #include "capture/protocol.h"
 
@@ -28,8 +29,8 @@ static void describe_variable(st_log *log, char *pair)
     *equals = '\0';
     if (st_variable_is_incidental(pair))
         return;
-    if ((!inherited || st_variable_matters(pair)) && !st_variable_looks_secret(pair, equals + 1))
-        st_log_add_text(log, STEPTRACE_ENVIRONMENT, pair, equals + 1);
+    if ((!inherited || st_variable_matters(pair)) && !st_variable_holds_secret(pair, equals + 1))
+        st_log_add_concealed(log, STEPTRACE_ENVIRONMENT, pair, equals + 1);
     else
         st_log_add_text(log, STEPTRACE_NOTE, pair, "");
 }
@@ -69,7 +70,7 @@ void st_describe_launch(st_log *log, const char *const *argv, const char *direct
     entry.file = st_log_intern(log, directory);
     st_log_add_entry(log, entry);
     for (; *argv; argv++)
-        st_log_add_text(log, STEPTRACE_ARGUMENT, "", *argv);
+        st_log_add_concealed(log, STEPTRACE_ARGUMENT, "", *argv);
     describe_place(log);
 
     /* The environment at exec: what the job has set since, it sets again in a replay. */

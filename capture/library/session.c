@@ -2,6 +2,7 @@
 
 #include "base/environment.h"
 #include "base/files.h"
+#include "base/secrets.h"
 #include "base/steps.h"
 #include "capture/library/collectives.h"
 #include "capture/library/launch.h"
@@ -62,7 +63,7 @@ void st_session_stop(const char *reason)
                     session->step, reason);
     st_log gap = {0};
     st_entry entry = {.kind = STEPTRACE_GAP, .step = session->step, .time = st_wall_time()};
-    entry.error = st_log_intern(&gap, reason);
+    entry.error = st_log_intern_concealed(&gap, reason);
     st_log_add_entry(&gap, entry);
     /* In a file of its own, since the present one may end in half a frame. */
     if (session->spool.directory < 0 || st_spool_start_file(&session->spool, session->step))
@@ -205,6 +206,7 @@ static int attach(const char *const *argv, const char *directory)
     if (mode == STEPTRACE_OFF || getenv(ST_ENV_OWNER))
         return mode;
     setenv(ST_ENV_OWNER, "1", 1);
+    st_secrets_learn();
     pthread_atfork(NULL, NULL, leave_in_child);
     const char *event_steps = getenv(ST_ENV_EVENTS);
     session->event_steps = event_steps ? strdup(event_steps) : NULL;

@@ -1,7 +1,9 @@
 /* Adding a value to an entry: digesting it, and keeping its bytes. */
+#include "base/secrets.h"
 #include "capture/library/breakpoint.h"
 #include "capture/library/remote.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static st_session *const session = &st_the_session;
@@ -105,7 +107,8 @@ void st_entry_add(struct steptrace_entry *entry, const char *name, const char *d
     st_value value = {
         .storage = view->storage,
         .offset = view->offset,
-        .name = st_log_intern(log, name),
+        /* A mapping's keys are part of its tensors' names. */
+        .name = name && strchr(name, '\'') ? st_log_intern_concealed(log, name) : st_log_intern(log, name),
         .dtype = st_log_intern(log, dtype),
         .item = view->item,
         .role = (uint16_t)view->role,
@@ -124,11 +127,33 @@ void st_entry_add(struct steptrace_entry *entry, const char *name, const char *d
     errno = saved_errno;
 }
 
+static void add_concealed(struct steptrace_entry *entry, const char *name, struct steptrace_view view,
+                          size_t size)
+{
+    int saved_errno = errno;
+    view.data = st_conceal(view.data, size);
+    entry->log.exhausted |= !view.data;
+    if (view.data)
+        st_entry_add(entry, name, "text", &view, (int64_t[]){(int64_t)strlen(view.data), 1});
+    free(view.data);
+    errno = saved_errno;
+}
+
+static bool is_plain_text(const char *dtype, const struct steptrace_view *view, const int64_t *layout)
+{
+    return view->item_size == 1 && view->dimensions == 1 && !(view->flags & STEPTRACE_ON_DEVICE) &&
+           layout[1] == 1 && dtype && strcmp(dtype, "text") == 0;
+}
+
 void steptrace_add(struct steptrace_entry *entry, const char *name, const char *dtype,
                    const struct steptrace_view *view, const int64_t *layout)
 {
     if (!takes(entry, view))
         return;
+    if (is_plain_text(dtype, view, layout) && st_holds_secret(view->data, (size_t)layout[0])) {
+        add_concealed(entry, name, *view, (size_t)layout[0]);
+        return;
+    }
     if (view->flags & STEPTRACE_COPIED)
         st_remote_warn_of_waiting(entry, name);
     struct steptrace_view placed = *view;

@@ -26,7 +26,7 @@ void st_job_clear_environment(void)
         ST_ENV_LOG,     ST_ENV_INHERITED,      ST_ENV_JUMP,  ST_ENV_HOST_EVENTS,
         ST_ENV_RING,    ST_ENV_ON_STREAM,      ST_ENV_FILL,  ST_ENV_TMPDIR,
         ST_ENV_WATCHES, ST_ENV_WATCH_CLOSELY,  ST_ENV_PULSE, ST_ENV_WATCH_UNDO,
-        ST_ENV_TRAIL,
+        ST_ENV_TRAIL,   ST_ENV_HIDE_AFTER,
     };
     for (size_t i = 0; i < ST_COUNT(names); i++)
         unsetenv(names[i]);

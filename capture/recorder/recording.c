@@ -1,5 +1,6 @@
 #include "capture/recorder/recording.h"
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "capture/protocol.h"
 #include "capture/recorder/recorder.h"
@@ -77,7 +78,9 @@ st_log st_describe_run(const st_recording_options *options)
     st_log run = {0};
     st_log_add_entry(&run, (st_entry){.kind = STEPTRACE_LAUNCH, .time = st_wall_time()});
     for (char *const *word = options->command; *word; word++)
-        st_log_add_text(&run, STEPTRACE_ARGUMENT, "", *word);
+        st_secrets_learn_assignments(*word);
+    for (char *const *word = options->command; *word; word++)
+        st_log_add_concealed(&run, STEPTRACE_ARGUMENT, "", *word);
     st_log_add_text(&run, STEPTRACE_SETTING, "steptrace", STEPTRACE_VERSION);
     st_log_add_number(&run, STEPTRACE_SETTING, "snapshot_every", options->snapshot_every);
     st_log_add_number(&run, STEPTRACE_SETTING, "deterministic", options->deterministic);

@@ -12,6 +12,7 @@ from ._encode import Node
 from ._native import LONG_LIVED
 from ._objects import SEQUENCES, Sort
 from ._recorded import Recorded
+from ._secrets import is_hidden
 
 MISSING: Any = object()
 
@@ -42,7 +43,7 @@ class Merger:
         if isinstance(node, dict):
             return self._object(live, node, in_batch)
         if not isinstance(node, list):
-            return live if type(live) is type(node) and live == node else node
+            return live if type(live) is type(node) and (live == node or is_hidden(node)) else node
         tag = node[0]
         if tag in ("tensor", "array"):
             return self._tensor(live, node)
@@ -92,6 +93,8 @@ class Merger:
 
     def _mapping(self, live: Any, pairs: list[tuple[Any, Node]], in_batch: bool) -> Any:
         olds = dict(live) if isinstance(live, dict) else {}
+        if olds and any(is_hidden(key) for key, _ in pairs):
+            return live
         merged = ((key, self.merge(olds.get(key, MISSING), node, in_batch)) for key, node in pairs)
         items = {key: item for key, item in merged if item is not MISSING}
         if not isinstance(live, dict):

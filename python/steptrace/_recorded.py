@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _in_flight, _memory, _native
+from . import _in_flight, _memory, _native, _secrets
 from ._entry import Value
 from ._native import Kind, Role
 
@@ -36,7 +36,7 @@ class Recorded:
         while _native.point_value(point, position, found):
             count = found.dimensions
             layout = tuple(found.layout[: 2 * count]) if count else ()
-            self.values[found.name.decode()] = Stored(
+            self.values[_secrets.reveal(found.name.decode())] = Stored(
                 position,
                 found.role,
                 found.flags,
@@ -74,7 +74,7 @@ class Recorded:
 
     def read_tree(self, name: str) -> Any:
         text = self.read_bytes(name)
-        return None if text is None else json.loads(text)
+        return None if text is None else json.loads(_secrets.reveal_in_json(text.decode()))
 
     def _memory_like(self, name: str, live: object) -> _memory.Memory | None:
         memory = None if _in_flight.holds(live) else _memory.of(live)

@@ -5,7 +5,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from . import _deepspeed, _frames, _native, _objects, _sites
+from . import _deepspeed, _frames, _loops, _native, _objects, _sites
 from ._encode import Encoder, History, Keep
 from ._entry import Value
 from ._holder import Holder
@@ -51,6 +51,8 @@ class Variables:
         self, frame: FrameType, loop_code: set[int], targets: frozenset[str], state: State, deep: bool
     ) -> list[Holder]:
         holders = list(_scopes(frame, loop_code, targets))
+        if deep and _native.step() == 0:
+            self._expect_counters_to_vary(frame, holders)
         if deep:
             if _native.step() <= _native.WARM_UP_STEPS or not self._user_modules:
                 self._user_modules = _sites.user_modules()
@@ -66,6 +68,17 @@ class Variables:
                 own = {key: each for key, each in vars(module).items() if key not in left_out}
                 holders.append(Holder(f"{name}.__dict__", own, vars(module).__setitem__))
         return holders
+
+    def _expect_counters_to_vary(self, frame: FrameType, holders: list[Holder]) -> None:
+        """A resumed job starts them elsewhere than a replay without its checkpoint does."""
+        names = set(_COUNTERS)
+        for outer in _sites.stack(frame):
+            if _sites.is_user_file(outer.f_code.co_filename):
+                names.update(*(loop.targets for loop in _loops.around(outer.f_code, outer.f_lineno or 0)))
+        for holder in holders:
+            for name in names:
+                if type(holder.members.get(name)) is int:
+                    self._history.child(holder.name).child(name).has_varied(holder.members[name], True)
 
     def observe(self, holders: list[Holder], state: State, deep: bool) -> Encoder:
         late = _native.step() >= _native.WARM_UP_STEPS

@@ -1,7 +1,7 @@
 add_library(steptrace_isolate SHARED
-  change.c direct_calls.c landlock.c listing.c moves.c path.c peers.c ports.c state.c tree.c view.c
-  wrap_attributes.c wrap_directory.c wrap_exec.c wrap_lookup.c wrap_open.c wrap_query.c wrap_socket.c
-  wrap_tree.c)
+  change.c direct_calls.c landlock.c later.c listing.c moves.c path.c peers.c ports.c state.c tree.c
+  view.c wrap_attributes.c wrap_directory.c wrap_exec.c wrap_lookup.c wrap_open.c wrap_query.c
+  wrap_socket.c wrap_tree.c)
 target_sources(replay PRIVATE ports.c)
 
 set_target_properties(steptrace_isolate PROPERTIES

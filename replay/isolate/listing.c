@@ -1,5 +1,6 @@
 #include "replay/isolate/listing.h"
 
+#include "replay/isolate/later.h"
 #include "replay/isolate/path.h"
 
 /* A descriptor is -1 where the directory has no such part. */
@@ -7,6 +8,7 @@ struct merge {
     int lower;
     int upper;
     int deleted;
+    const char *real; /* the lower part's path */
     listing_visitor *visit;
     void *context;
 };
@@ -31,6 +33,8 @@ static int visit_lower(struct dirent64 *entry, const struct merge *merge)
         entry->d_type = upper_type(IFTODT(status.st_mode));
         if (S_ISREG(status.st_mode))
             entry->d_ino = status.st_ino;
+    } else if (later_hides(merge->real, entry->d_name, false)) {
+        return 0;
     }
     return merge->visit(entry, merge->context);
 }
@@ -71,7 +75,12 @@ static bool open_part(int *fd, int parent, const char *path)
 
 int listing_each(const struct node *directory, listing_visitor *visit, void *context)
 {
-    struct merge merge = {.lower = -1, .upper = -1, .deleted = -1, .visit = visit, .context = context};
+    struct merge merge = {.lower = -1,
+                          .upper = -1,
+                          .deleted = -1,
+                          .real = directory->lower,
+                          .visit = visit,
+                          .context = context};
     bool opened = directory->layer == LAYER_UPPER ? open_part(&merge.upper, AT_FDCWD, directory->upper)
                                                   : open_part(&merge.lower, AT_FDCWD, directory->lower);
     if (opened && directory->layer == LAYER_MERGED)

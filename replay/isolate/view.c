@@ -1,5 +1,6 @@
 #include "replay/isolate/view.h"
 
+#include "replay/isolate/later.h"
 #include "replay/isolate/moves.h"
 #include "replay/isolate/path.h"
 
@@ -122,6 +123,15 @@ struct walk {
     int links;
 };
 
+static bool is_later_checkpoint(const struct node *node, bool last)
+{
+    char directory[PATH_MAX];
+    if (node->layer != LAYER_LOWER || !later_are_hidden() || path_copy(directory, node->lower) != 0)
+        return false;
+    path_pop(directory);
+    return later_hides(directory, path_name(node->lower), !last);
+}
+
 /* Moves from a directory to its entry `name`. */
 static int descend(struct node *node, const char *name, bool last, uint64_t epoch)
 {
@@ -137,6 +147,10 @@ static int descend(struct node *node, const char *name, bool last, uint64_t epoc
     locate_upper(node);
     if (classify(node, parent_has_lower) != 0)
         return -1;
+    if (is_later_checkpoint(node, last)) {
+        node->layer = LAYER_ABSENT;
+        node->mode = 0;
+    }
     if (node->layer == LAYER_ABSENT || strcmp(node_source(node), node->path) != 0)
         node->diverted = true;
     else if (S_ISDIR(node->mode) && (node->layer == LAYER_LOWER || node->layer == LAYER_MERGED))

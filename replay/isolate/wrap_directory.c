@@ -1,11 +1,12 @@
 /* Functions that list directories, and the working directory. */
 
+#include "replay/isolate/later.h"
 #include "replay/isolate/listing.h"
 #include "replay/isolate/path.h"
 
 #define STREAM_TAG UINT64_MAX
 
-/* Stands in for libc's DIR where a directory has an upper entry. libc's begins with a descriptor, which is
+/* Stands in for libc's DIR where the job sees other entries. libc's begins with a descriptor, which is
  * never negative, so the tag tells the two apart without a table or a lock. */
 struct stream {
     uint64_t tag;
@@ -55,7 +56,7 @@ static int find_directory(struct node *node, int fd)
 
 static DIR *open_stream(const struct node *node, int fd)
 {
-    if (node->layer == LAYER_KERNEL || node->layer == LAYER_LOWER)
+    if (node->layer == LAYER_KERNEL || (node->layer == LAYER_LOWER && !later_are_hidden()))
         return libc.fdopendir(fd);
     struct stream *stream = calloc(1, sizeof *stream);
     if (!stream)

@@ -8,6 +8,8 @@ import transformers
 parser = argparse.ArgumentParser()
 parser.add_argument("output")
 parser.add_argument("--model", help="a pretrained model; the default is a tiny random one")
+parser.add_argument("--keep", type=int, default=1, help="how many checkpoints")
+parser.add_argument("--resume", help="a checkpoint")
 args = parser.parse_args()
 
 transformers.set_seed(0)
@@ -27,12 +29,12 @@ settings = transformers.TrainingArguments(
     eval_strategy="steps",
     eval_steps=5,
     save_steps=4,
-    save_total_limit=1,
+    save_total_limit=args.keep,
     save_only_model=bool(args.model),
     report_to=[],
     disable_tqdm=True,
     use_cpu=True,
 )
 trainer = transformers.Trainer(model, settings, train_dataset=rows, eval_dataset=rows[:4])
-trainer.train()
+trainer.train(args.resume)
 print("losses", [entry["loss"] for entry in trainer.state.log_history if "loss" in entry])
