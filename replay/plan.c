@@ -4,8 +4,10 @@
 #include "base/value.h"
 #include "replay/alone.h"
 #include "replay/ending.h"
+#include "replay/spare.h"
 #include "store/baseline.h"
 #include "store/cursor.h"
+#include "store/damage.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -275,6 +277,17 @@ static bool plan_one(st_plan *plan, st_trace *trace, const st_request *request, 
     return made;
 }
 
+/* How an unfinished step ended is in the files of the run's end. */
+static bool plan_ranks(st_plan *plan, st_trace *trace, const st_request *request, st_error *error)
+{
+    plan->is_trailed = request->trail;
+    plan->is_measured = request->options.rounding;
+    plan->deadline = request->options.deadline;
+    plan->patience = request->options.patience;
+    return (st_runs_alone(trace, request) ? plan_one : plan_all)(plan, trace, request, error) &&
+           (!plan->is_unfinished || st_trace_has_its_end(trace, error));
+}
+
 bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_strings *notes,
                   st_error *error)
 {
@@ -284,12 +297,14 @@ bool st_plan_make(st_plan *plan, st_trace *trace, const st_request *request, st_
     if (trace->ranks.count == 0)
         return st_fail(error, "step %" PRId64 " was never recorded: %s has no steps. Next: steptrace show %s",
                        request->last, trace->store.shown, st_quote_path(trace->store.shown).text);
-    plan->is_trailed = request->trail;
-    plan->is_measured = request->options.rounding;
-    plan->deadline = request->options.deadline;
-    plan->patience = request->options.patience;
-    if (!(st_runs_alone(trace, request) ? plan_one : plan_all)(plan, trace, request, error))
-        return false;
+    while (!plan_ranks(plan, trace, request, error)) {
+        if (!error->damage || st_runs_alone(trace, request) ||
+            !(st_forget_damaged_snapshots(trace, plan->start, notes) ||
+              st_forget_damaged_snapshots(trace, request->last, notes)))
+            return false;
+        error->damage = false;
+        st_plan_free(plan);
+    }
     if (plan->start == request->last && plan->start > 0 && (plan->is_gathered || !plan->is_alone))
         ST_ADD(*notes,
                st_format("The events start at the loop's top: what ran between the previous update and "

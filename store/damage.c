@@ -77,11 +77,18 @@ bool st_trace_bear(st_trace *trace, st_damage place, st_error *error)
     return true;
 }
 
-bool st_trace_bear_missing(st_trace *trace, st_error *error)
+bool st_trace_has_its_end(const st_trace *trace, st_error *error)
 {
     for (const st_node *node = trace->nodes.items; node < trace->nodes.items + trace->nodes.count; node++)
         if (node->damage.count)
             return st_fail_damaged(error, "%s", node->damage.items[0]);
+    return true;
+}
+
+bool st_trace_bear_missing(st_trace *trace, st_error *error)
+{
+    if (!st_trace_has_its_end(trace, error))
+        return false;
     st_strings missing = {0};
     st_trace_find_missing(trace, false, &missing);
     bool borne = true;

@@ -10,6 +10,9 @@ void st_expect_listed_segments(st_trace *trace);
 /* False if the end lists this snapshot and it is gone. */
 bool st_snapshot_is_not_lost(const st_trace *trace, const st_rank *rank, int64_t step, st_error *error);
 
+/* False if a node's end or stall is damaged or lost. */
+bool st_trace_has_its_end(const st_trace *trace, st_error *error);
+
 /* If the error is damage and the trace tolerates that, keeps it with `place` and clears it. */
 bool st_trace_bear(st_trace *trace, st_damage place, st_error *error);
 

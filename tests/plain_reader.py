@@ -206,7 +206,3 @@ def named(entry, role):
     """An entry's settings or notes: text, or else a number."""
     values = (value for value in entry.values if value.role == role)
     return {each.name: each.data.decode() if each.dtype == "text" else each.sample for each in values}
-
-
-def nodes(value):
-    return json.loads(value.data)

@@ -59,12 +59,12 @@ def test_damaged_records(healthy, copy, damage):
         assert_refused(steptrace(*command), path.name)
 
 
-def test_swapped_snapshot_is_refused_before_anything_runs(copy):
+def test_another_snapshot_stands_in_for_a_swapped_one(copy):
     rank = copy / "attempt-0" / "rank-0"
     shutil.copy(rank / "snapshot-000000003.h5", rank / "snapshot-000000008.h5")
-    result = steptrace("replay", copy, "--step", 9)
-    assert_refused(result, "was written as")
-    assert "replaying" not in result.stderr
+    replay = report("replay", copy, "--step", 9, status=0)
+    assert (replay["fidelity"], replay["started_at"]) == ("exact", 9)
+    assert "snapshot-000000008.h5 is damaged: it was written as" in replay["notes"][0]
 
 
 def test_stray_files_are_ignored(copy):

@@ -209,6 +209,9 @@ bool st_watchdog_tick(st_watchdog *watchdog, const st_clients *clients, bool is_
     /* A rank may be waiting for its slot, and a hang's last snapshots must be on disk before a kill. */
     if (watchdog->hang_timeout > 0 && clients->count)
         saved = watch_for_hang(watchdog, clients, alive || !is_idle, error);
+    if (watchdog->stalled &&
+        watchdog->kill_on_hang) /* a dying rank's empty stacks would replace the evidence */
+        return saved;
     for (size_t i = 0; i < clients->count; i++)
         saved &= watch_rank(watchdog, clients->items[i], now, error);
     return saved;
