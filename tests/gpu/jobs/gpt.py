@@ -65,7 +65,7 @@ def leave_litter(seed):
 
 
 def wait_for_turn():
-    if channel := os.environ.get("SUITE_CHANNEL"):
+    if channel := os.environ.get("BENCH_CHANNEL"):
         synchronize()
         os.write(int(channel), b"\n")
         os.read(int(channel), 1)
@@ -120,4 +120,5 @@ def main():
         say("profiled", sum(not name.startswith("steptrace_") for name in profiled_kernels(profiler)))
 
 
-main()
+if __name__ == "__main__":
+    main()

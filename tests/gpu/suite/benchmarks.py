@@ -1,9 +1,9 @@
 """Costs, each as a ratio to a baseline that is measured in the same check."""
 
-import os
-import socket
+import importlib
+import re
 import statistics
-import time
+import sys
 from functools import partial
 
 from . import tools
@@ -11,6 +11,9 @@ from .harness import Check, Stage, require
 from .tools import RING, figures, job, run
 
 WARM_UP = 4
+BENCH = tools.ROOT / "bench"
+sys.path.append(str(BENCH))
+turns = importlib.import_module("turns")
 
 
 def digest() -> str:
@@ -27,59 +30,32 @@ def digest() -> str:
     return figure
 
 
-class Player:
-    """A job that trains one step, and waits for the device, each time that it is given a turn."""
-
-    def __init__(self, command: list[object]) -> None:
-        self.channel, theirs = socket.socketpair()
-        with theirs:
-            environment = os.environ | {"SUITE_CHANNEL": str(theirs.fileno())}
-            self.process = tools.start(command, env=environment, pass_fds=[theirs.fileno()])
-        self.times: list[float] = []
-
-    def wait(self) -> None:
-        require(self.channel.recv(1), f"a job ended early: {tools.last_message()}")
-
-    def take_turn(self) -> None:
-        began = time.perf_counter()
-        self.channel.send(b"\n")
-        self.wait()
-        self.times.append(time.perf_counter() - began)
-
-    def finish(self) -> dict[str, list[object]]:
-        self.channel.close()
-        return figures(tools.finish(self.process))
-
-
-def take_turns(players: list[Player], steps: int) -> None:
-    """Step by step and in alternating order, so that the clocks' drift hits both alike."""
-    for player in players:
-        player.wait()
-    for step in range(steps):
-        for player in players[:: 1 if step % 2 else -1]:
-            player.take_turn()
-
-
 def step_time(limit: float, steps: int, flags: list[str]) -> str:
     """The total is judged, since a median would leave out snapshots."""
-    steps = WARM_UP + (2 if tools.setup.rehearsal else steps)
-    command = job("gpt.py", "--steps", steps, "--full-size")
-    players = [Player(command), Player(tools.recorded(command, *flags))]
-    take_turns(players, steps)
-    printed = [player.finish() for player in players][-1]
-    shown = tools.require_whole(steps)
+    steps = 2 if tools.setup.rehearsal else steps
+    command = job("gpt.py", "--steps", WARM_UP + steps, "--full-size")
+    plain = turns.Player("plain", command, steps)
+    ours = turns.Player("recorded", tools.recorded(command, *flags), steps)
+    turns.take_turns([plain, ours], WARM_UP)
+    require(not plain.failed and not ours.failed, f"a job failed: {tools.last_message()}")
+    shown = tools.require_whole(WARM_UP + steps)
     if "--events" in flags:
-        tools.require_hashed(steps - 1, least=50)
-    elif RING in flags:
-        require(printed["probed"] == [True], "the probe was not loaded")
-    plain, ours = (player.times[WARM_UP:] for player in players)
-    ratio = sum(ours) / sum(plain)
-    median = statistics.median(mine / theirs for mine, theirs in zip(ours, plain, strict=True))
-    figure = (
-        f"{ratio:.3f}x (median {median:.3f}x) of {statistics.mean(plain) * 1e3:.0f} ms, over {len(plain)} "
-        f"steps with {sum(step >= WARM_UP for step in shown['snapshots'])} snapshots"
-    )
-    require(tools.setup.rehearsal or ratio <= limit, figure)
+        tools.require_hashed(WARM_UP + steps - 1, least=50)
+    else:
+        require(figures(ours.output)["probed"] == [True], "the probe was not loaded")
+    ratio = turns.Ratio.of(ours, plain)
+    snapshots = sum(step > WARM_UP for step in shown["snapshots"])
+    figure = f"{ratio} of {statistics.mean(plain.times) * 1e3:.0f} ms, with {snapshots} snapshots"
+    require(tools.setup.rehearsal or ratio.total <= limit, figure)
+    return figure
+
+
+def part(name: str, *options: object) -> str:
+    """Of the benchmark command. The row has the medians, and the log has all that it printed."""
+    command = [sys.executable, BENCH / "run.py", name, "--steptrace", *tools.steptrace(), *options]
+    output = run([*command, "--tiny", "--turns", 2] if tools.setup.rehearsal else command)
+    figure = "; ".join(map(" ".join, re.findall(r"^  (\S.*?)  +(.*?)(?: \(.*)?$", output, re.MULTILINE)))
+    require(" failed" not in figure and (tools.setup.rehearsal or "target missed" not in output), figure)
     return figure
 
 
@@ -88,9 +64,11 @@ def step_check(name: str, limit: float, steps: int, *flags: str) -> Check:
     return Check(name, check, f"<= {limit}x of GPT-2's step", Stage.ALONE, 90, on_cpu=True)
 
 
+SNAPSHOTS = partial(part, "snapshots", "--turns", 2)
 CHECKS = [
     Check("bench-digest", digest, ">= 85% of bandwidth", Stage.ALONE, 60),
-    step_check("bench-record", 1.01, 40),
+    Check("bench-peers", partial(part, "gpt2"), "recording <= 1.01x", Stage.ALONE, 120, on_cpu=True),
+    Check("bench-snapshots", SNAPSHOTS, ">= 1.5x async_save's rate", Stage.ALONE, 120, on_cpu=True),
     step_check("bench-ring", 1.05, 20, RING),  # also the second half of check 5
     step_check("bench-on-stream", 1.5, 6, RING, "--events", "all"),
 ]

@@ -1,0 +1,81 @@
+"""The rate of a snapshot on disk every step, beside async_save. A turn lasts until its last one is synced."""
+
+import os
+import statistics
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from launch import Options, rendezvous, say, say_target
+from turns import Player, Ratio, take_turns
+
+PEERS = ["async_save, thread", "async_save, 4 threads", "async_save, process"]
+TURNS, WARM_UP, STEPS_PER_TURN, TARGET = 3, 1, 5, 1.5
+POLL_SECONDS, PATIENCE_SECONDS = 0.002, 60
+# On a GPU, the snapshot at the top of a step is finished during that step.
+AHEAD = 0 if os.environ.get("SUITE_DEVICE") == "cuda" else 1
+
+
+@dataclass
+class Recording(Player):
+    """The recorder leaves snapshots to the page cache. This syncs each as it appears, as async_save would."""
+
+    trace: Path = Path()
+    synced: set[Path] = field(default_factory=set)
+    steps: int = 0
+
+    def play(self) -> None:
+        self.channel.sendall(b"\n")
+        self.steps += STEPS_PER_TURN
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while len(self.synced) < self.steps + AHEAD:
+            if time.monotonic() > deadline:
+                raise SystemExit(f"only {len(self.synced)} of {self.steps} steps have a snapshot")
+            time.sleep(POLL_SECONDS)
+            for path in sorted(set(self.trace.glob("*/*/snapshot-*.h5")) - self.synced):
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+                self.synced.add(path)
+        self.wait_until_ready()
+
+
+def disk_seconds(snapshot: Path, scratch: Path) -> float:
+    """To write and sync that many bytes, with nothing else running."""
+    data, times = snapshot.read_bytes(), []
+    for number in range(STEPS_PER_TURN):
+        began = time.perf_counter()
+        with (scratch / f"plain-{number}").open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def measure(options: Options, scratch: Path) -> None:
+    turns = options.turns or TURNS
+    steps = (WARM_UP + turns) * STEPS_PER_TURN
+    job = options.job("wide", steps, STEPS_PER_TURN)
+    longer = options.job("wide", steps + 1, STEPS_PER_TURN)  # a snapshot is taken at the top of a step
+    record = [options.steptrace, "record", "-o", scratch / "run", "--snapshot-every", 1, "--", *longer]
+    ours = Recording("steptrace", record, turns, trace=scratch / "run")
+    plain, peers = Player("no snapshots", job, turns), []
+    for name in filter(options.wants, PEERS):
+        variables = {"BENCH_FOLDER": str(scratch / name), "RANK": "0", **rendezvous(1)}
+        peers.append(Player(name, [*job, "--peer", name], turns, variables, log=scratch / f"{name}.log"))
+    take_turns([plain, ours, *peers], WARM_UP)
+    if plain.failed or ours.failed:
+        raise SystemExit("the job failed")
+    last = max(ours.synced)
+    say("a snapshot", f"{last.stat().st_size / 1e6:.0f} MB")
+    say("write and fsync alone", f"{disk_seconds(last, scratch) * 1e3:.0f} ms")
+    for player in (plain, ours, *peers):
+        step = (
+            "failed"
+            if player.failed
+            else f"{statistics.mean(player.times) / STEPS_PER_TURN * 1e3:.0f} ms a step"
+        )
+        compared = player in peers and not player.failed
+        say(player.name, f"{Ratio.of(player, ours)}: {step}" if compared else step)
+    if ratios := [Ratio.of(player, ours).total for player in peers if not player.failed]:
+        say_target(f"at least {TARGET}x the rate of the fastest async_save", min(ratios) >= TARGET)
