@@ -37,7 +37,7 @@ MODELS = [
     Model("distilgpt2", 12, 4, recording_target=1.02, replay_target=1.15),
     Model("small", 40, 4, warm_up=6, steps_per_turn=50, one_thread=True, recording_target=1.5),
     Model("fsdp2", 30, 6, warm_up=6, ranks=2, one_thread=True),
-    Model("gpt2", 20, 2, warm_up=4, recording_target=1.01, repeatable=False),
+    Model("gpt2", 10, 2, warm_up=4, repeatable=False),
 ]
 
 

@@ -30,8 +30,8 @@ class Checkout:
                 shutil.copy(path, self.source)
 
     def variables(self, run: str) -> dict[str, str]:
-        """Each run needs a name of its own: where the instrumenter finds another's call stacks, it also rewrites
-        the files in those, installed packages included."""
+        """Each run needs a name of its own: where the instrumenter finds another's call stacks, it
+        also rewrites the files in those, installed packages included."""
         return {
             "OPGUARD_TRACE_OUTPUT_BASE": str(self.home / run),
             "OPGUARD_CALLSITE_INCLUDE_CPU": "1",

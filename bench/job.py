@@ -73,11 +73,11 @@ def fsdp2(tiny: bool) -> Training:
 
 
 def gpt2(tiny: bool) -> Training:
-    """The GPU suite's, which needs no files."""
+    """The GPU suite's, which needs no files. With half its batch, five variants fit 80 GB."""
     os.environ["SUITE_DEVICE"] = DEVICE
     sys.path.append(str(Path(__file__).parent.parent / "tests/gpu/jobs"))
     gpt = importlib.import_module("gpt")
-    size = gpt.TINY if tiny else gpt.FULL
+    size = gpt.TINY if tiny else gpt.FULL._replace(batch=gpt.FULL.batch // 2)
     with torch.device(DEVICE):
         model = gpt.GPT(size)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)

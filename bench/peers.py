@@ -56,7 +56,7 @@ def discovery() -> contextlib.AbstractContextManager[object]:
 
 
 class Guarded(Peer):
-    """The job's source has been rewritten by OpGuard, which passes over CPU tensors of 65,536 elements or more."""
+    """OpGuard has rewritten the job's source. It passes over CPU tensors of 65,536 elements or more."""
 
     def drain(self) -> None:
         buffer = importlib.import_module("opguard.tracer.trace_buffer").get_trace_buffer()
@@ -74,7 +74,7 @@ class GuardedFully(Guarded):
 
 
 class AsyncSave(Peer):
-    """Saves after each step, into $BENCH_FOLDER. It reuses its staging buffers and its plan, and syncs its files."""
+    """Saves after each step, into $BENCH_FOLDER. It reuses its buffers and plan, and syncs its files."""
 
     def __init__(self, kind: str, threads: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         super().__init__(model, optimizer)

@@ -30,7 +30,7 @@ class Player:
     turns: int
     variables: Mapping[str, str] = field(default_factory=dict)
     ranks: int = 1
-    awaited: bool = True  # else it is killed after its last turn
+    awaited: bool = True  # else it is ended after its last turn
     log: Path | None = None  # for its standard error, which is then shown only if it fails
     times: list[float] = field(default_factory=list)
     backlog: float = 0  # seconds for which it kept working after its last turn
@@ -115,7 +115,9 @@ class Player:
 
     def release(self) -> None:
         """From here on, the job no longer waits for turns."""
-        self.send(signal.SIGCONT if self.awaited else signal.SIGKILL)
+        if not self.awaited:
+            self.process.terminate()
+        self.send(signal.SIGCONT)
         with contextlib.suppress(OSError):
             self.channel.shutdown(socket.SHUT_WR)
 

@@ -14,7 +14,8 @@ spec.loader.exec_module(turns)
 JOB = """
 import os, sys, time
 name, path, steps = sys.argv[1:]
-log, channel, job = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT), int(os.environ["BENCH_CHANNEL"]), os.getpid()
+log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+channel, job = int(os.environ["BENCH_CHANNEL"]), os.getpid()
 if os.fork() == 0:
     os.setsid()
     os.close(channel)

@@ -41,7 +41,7 @@ def step_time(limit: float, steps: int, flags: list[str]) -> str:
     shown = tools.require_whole(WARM_UP + steps)
     if "--events" in flags:
         tools.require_hashed(WARM_UP + steps - 1, least=50)
-    else:
+    elif RING in flags:
         require(figures(ours.output)["probed"] == [True], "the probe was not loaded")
     ratio = turns.Ratio.of(ours, plain)
     snapshots = sum(step > WARM_UP for step in shown["snapshots"])
@@ -67,8 +67,9 @@ def step_check(name: str, limit: float, steps: int, *flags: str) -> Check:
 SNAPSHOTS = partial(part, "snapshots", "--turns", 2)
 CHECKS = [
     Check("bench-digest", digest, ">= 85% of bandwidth", Stage.ALONE, 60),
-    Check("bench-peers", partial(part, "gpt2"), "recording <= 1.01x", Stage.ALONE, 120, on_cpu=True),
+    Check("bench-peers", partial(part, "gpt2"), "none", Stage.ALONE, 120, on_cpu=True),
     Check("bench-snapshots", SNAPSHOTS, ">= 1.5x async_save's rate", Stage.ALONE, 120, on_cpu=True),
+    step_check("bench-record", 1.01, 40),
     step_check("bench-ring", 1.05, 20, RING),  # also the second half of check 5
     step_check("bench-on-stream", 1.5, 6, RING, "--events", "all"),
 ]
