@@ -3,6 +3,7 @@
 
 #include "base/layout.h"
 #include "base/value.h"
+#include "store/litter.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -45,6 +46,7 @@ static bool make_root(st_store *store, const char *path, st_strings *nodes, st_e
         return cannot_use(store, error);
     if (st_store_has(store, ST_RUN_FILE))
         return holds_another_run(store, error);
+    st_litter_remove(store->root);
     return st_list_nodes(store->root, nodes) == 0 || nodes->count ||
            st_fail(error, "%s is not empty, and nothing was overwritten. Next: give -o a new directory",
                    path);
@@ -196,11 +198,15 @@ bool st_trace_end(const st_store *store, int wait_status, int64_t interrupted, s
         st_log_add_number(&end, STEPTRACE_SETTING, "status", WEXITSTATUS(wait_status));
     if (interrupted)
         st_log_add_number(&end, STEPTRACE_SETTING, "interrupted", interrupted);
+    st_log bare = {0}; /* for a disk that has no room for the list of files */
+    st_log_copy_entry(&bare, &end, end.entries.items);
     bool ended = st_node_list_ranks(store, &(st_node){0}, &ranks, error);
     for (size_t i = 0; i < ranks.count; i++)
         note_files(&end, &ranks.items[i]);
     note_last_files(&end, store, &ranks);
-    ended = ended && st_file_write(store, ST_END_FILE, &end, end.bytes.items, true, error);
+    ended = ended && (st_file_write(store, ST_END_FILE, &end, end.bytes.items, true, error) ||
+                      st_file_write(store, ST_END_FILE, &bare, bare.bytes.items, true, error));
+    st_log_free(&bare);
     st_path witness;
     if (ended && st_path_set(witness, "%s/" ST_HAS_END, store->root))
         mkdir(witness, 0700);

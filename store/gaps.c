@@ -1,5 +1,6 @@
 /* What a trace lacks: files, ranks and nodes' ends. */
 #include "store/baseline.h"
+#include "store/marks.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -134,6 +135,12 @@ void st_trace_describe(const st_trace *trace, st_strings *notes)
     if (trace->missing.count)
         describe_missing(trace, notes);
     describe_endless(trace, notes);
+    const st_node *first = trace->nodes.items;
+    if (!first->name && !trace->running && !first->end.entries.count && !first->damage.count)
+        ST_ADD(*notes,
+               st_format("No end was recorded, so there may be a gap after the last step: steptrace was "
+                         "killed, or the disk took no more writes."));
+    st_describe_lost_snapshots(&trace->store, &trace->ranks, notes);
     st_describe_baseline(trace, notes);
     if (trace->attempts > 1)
         ST_ADD(*notes,

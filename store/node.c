@@ -3,6 +3,7 @@
 #include "base/bounds.h"
 #include "base/layout.h"
 #include "base/value.h"
+#include "store/litter.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -148,10 +149,23 @@ static bool list_attempt(const st_store *store, const char *directory, st_rank r
     return listed;
 }
 
+/* A `record` that lived to write its end has cleared up after its recorder. */
+static void remove_litter(const st_store *store, const st_node *node, const st_ranks *ranks, size_t first)
+{
+    st_path name;
+    st_path path;
+    for (size_t i = first; i < ranks->count && !node->running && !node->end.entries.count; i++) {
+        st_rank_file_name(name, &ranks->items[i], "");
+        if (st_path_set(path, "%s/%s", store->root, name))
+            st_litter_remove(path);
+    }
+}
+
 bool st_node_list_ranks(const st_store *store, const st_node *node, st_ranks *ranks, st_error *error)
 {
     st_path root;
     st_numbers attempts = {0};
+    size_t first = ranks->count;
     st_path_set(root, "%s/%s", store->root, node->name ? node->name : ".");
     bool listed = st_list_numbered(root, ST_ATTEMPT_DIRECTORY, &attempts) ||
                   st_fail(error, "cannot list %s: %s", store->shown, strerror(errno));
@@ -162,6 +176,8 @@ bool st_node_list_ranks(const st_store *store, const st_node *node, st_ranks *ra
                               ranks, error);
     }
     free(attempts.items);
+    st_litter_remove(root);
+    remove_litter(store, node, ranks, first);
     return listed;
 }
 

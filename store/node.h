@@ -34,7 +34,8 @@ void st_node_free(st_node *node);
 /* Whether its end lists a file, which is named from the node's directory. */
 bool st_node_lists(const st_node *node, const char *file);
 
-/* Adds the ranks that have files, ordered by their directories. They borrow the node's name. */
+/* Adds the ranks that have files, ordered by their directories. They borrow the node's name. Removes the
+ * half-written files that killed writers left there. */
 bool st_node_list_ranks(const st_store *store, const st_node *node, st_ranks *ranks, st_error *error);
 void st_ranks_free(st_ranks *ranks);
 

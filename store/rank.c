@@ -4,6 +4,7 @@
 #include "base/frame.h"
 #include "base/layout.h"
 #include "base/value.h"
+#include "store/marks.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -199,6 +200,7 @@ bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, s
         if (file >= 0) {
             bool read = read_spool(store, rank, segment, file, log, error);
             close(file);
+            st_spool_add_marked_gap(store, rank, segment, log);
             return read || st_fail_damaged(error, "%s/%s is damaged: %s", store->shown, name, error->text);
         }
         if (errno != ENOENT)

@@ -1,4 +1,5 @@
 #include "store/file.h"
+#include "store/litter.h"
 #include "store/schema.h"
 #include "store/seal.h"
 
@@ -120,9 +121,7 @@ static bool write_file(const char *path, const char *run, const char *name, cons
         return false;
     }
     st_path partial;
-    int file = -1;
-    if (st_path_set(partial, "%s.%d.partial", path, getpid()))
-        file = open(partial, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    int file = st_partial_open(partial, path);
     st_extent extent = {ST_SEAL_SIZE, 0};
     bool written = file >= 0 && write_tables(partial, run, name, log, &extent) &&
                    write_blobs(file, log, bytes, extent) && st_seal_write(file, extent) &&
