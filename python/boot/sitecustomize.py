@@ -69,12 +69,19 @@ class _TorchFinder:
         return spec
 
 
+def _directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:  # it has been removed
+        return "/"
+
+
 def _main() -> None:
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != _HERE]
     sys.meta_path.insert(0, _TorchFinder())  # type: ignore[arg-type]
     if not hasattr(sys, "_steptrace_directory"):  # else another installation is ahead on PYTHONPATH
         sys.meta_path.insert(0, _AdapterFinder())
-    sys._steptrace_directory = os.getcwd()  # type: ignore[attr-defined]
+    sys._steptrace_directory = _directory()  # type: ignore[attr-defined]
     this = sys.modules.pop("sitecustomize")
     try:
         import sitecustomize  # noqa: F401 - the one that this file hides

@@ -203,8 +203,8 @@ class Encoder:
             self.values.append(Value(path, self.role, value, flags))
         return self._visited[id(value)][1]
 
-    def _is_too_long(self, container: Any, keep: Keep) -> bool:
-        return len(container) > (MAX_NUMBERS if keep is _ALL else 2048 if self.deep else 64)
+    def _is_too_long(self, length: int, keep: Keep) -> bool:
+        return length > (MAX_NUMBERS if keep is _ALL else 2048 if self.deep else 64)
 
     def _children(
         self,
@@ -229,15 +229,18 @@ class Encoder:
         return nodes
 
     def _sequence(self, value: Any, history: History, path: str, keep: Keep, depth: int) -> Node:
-        if len(value) > MAX_NUMBERS or (not self.deep and self._is_too_long(value, keep)):
+        kind = type(value)
+        tag = _TAGS.get(kind) or next(tag for base, tag in _TAGS.items() if issubclass(kind, base))
+        base: Any = SEQUENCES[tag]  # a subclass's own methods may have effects, such as a shuffle
+        length = base.__len__(value)
+        if length > MAX_NUMBERS or (not self.deep and self._is_too_long(length, keep)):
             history.varied |= history.first is not _UNSEEN
             return SAME
-        tag = _TAGS.get(type(value)) or next(tag for kind, tag in _TAGS.items() if isinstance(value, kind))
-        items = list(value)
+        items = list(base.__iter__(value))
         if set(map(type, items)) <= NUMBERS:
             is_kept = keep or history.has_varied((tag, hash(tuple(items))), self.late)
             return [tag, list(map(_number, items))] if is_kept else SAME
-        if self._is_too_long(items, keep) or tag == "set":
+        if self._is_too_long(length, keep) or tag == "set":
             return SAME
         varied = history.has_varied((tag, len(items)), self.late)
         places = range(len(items))
@@ -245,7 +248,7 @@ class Encoder:
         return [tag, list(map(nodes.get, places, repeat(SAME)))] if keep or varied or nodes else SAME
 
     def _mapping(self, value: Any, history: History, path: str, keep: Keep, depth: int) -> Node:
-        if self._is_too_long(value, keep):
+        if self._is_too_long(dict.__len__(value), keep):
             return SAME
         items = dict(dict.items(value))
         keys = tuple(items)

@@ -1,9 +1,11 @@
 """Keeps the adapter's own work, and its own failures, away from the job."""
 
 import functools
+import itertools
 import signal
 import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import ParamSpec, TypeVar
 
 import torch
@@ -23,8 +25,19 @@ def hide_from_compiler(function: Callable[..., object], callees_too: bool) -> No
     )
 
 
-def _signal_handlers() -> set[object]:
-    return {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+def _is_signal_handler(frame: FrameType, interrupted: FrameType) -> bool:
+    """One that is no plain function, or that has since been replaced, is known by its last two arguments."""
+    if any(
+        getattr(signal.getsignal(each), "__code__", None) is frame.f_code for each in signal.valid_signals()
+    ):
+        return True
+    values = [part for each in frame.f_locals.values() for part in (each if type(each) is tuple else (each,))]
+    return any(type(first) is int and second is interrupted for first, second in itertools.pairwise(values))
+
+
+def _describe(error: Exception) -> str:
+    """Survives an exception that cannot be printed."""
+    return "".join(traceback.format_exception_only(error)).strip()
 
 
 def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
@@ -39,12 +52,12 @@ def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
                 with torch.cuda.device(_device.home):
                     return function(*args, **kwargs)
         except Exception as error:
-            codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-            if not _signal_handlers().isdisjoint(codes):
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+            if any(map(_is_signal_handler, frames[1:], frames)):
                 raise  # the job's own, such as a timeout, which happened to interrupt us
-            if "CUDA error" in str(error) and _native.mode() == _native.REPLAY:
+            if "CUDA error" in _describe(error) and _native.mode() == _native.REPLAY:
                 return None  # the fault is in the log, and the job is about to meet it too
-            _native.stop(_native.encode(f"{error!r} in the adapter's {codes[-1].co_name}"))
+            _native.stop(_native.encode(f"{_describe(error)} in the adapter's {frames[-1].f_code.co_name}"))
             return None
 
     hide_from_compiler(run, callees_too=True)

@@ -89,6 +89,8 @@ def _classify(kind: type) -> Sort:
     for base, sort in _BY_BASE:
         if issubclass(kind, base):
             return sort
+    if any(type(vars(base).get("__dict__")) is property for base in kind.__mro__):  # a proxy
+        return Sort.OPAQUE
     homes = (str(base.__module__) for base in kind.__mro__)
     if any(_sites.is_user_module(home) or home.startswith(_LOOP_LIBRARIES) for home in homes):
         return Sort.OBJECT
@@ -131,10 +133,10 @@ def members(value: Any) -> dict[str, Any]:
                 found[name] = cell.cell_contents
             except ValueError:  # not assigned yet
                 continue
-    elif isinstance(value, torch.nn.Module):
+    elif issubclass(type(value), torch.nn.Module):
         kept = ("training", "_buffers", "_modules")
         found = {key: each for key, each in found.items() if key in kept or key not in MODULE_INTERNALS}
-    elif not isinstance(value, type):
+    elif not issubclass(type(value), type):
         for name in getattr(type(value), "__slots__", ()):
             with contextlib.suppress(AttributeError):
                 found[name] = object.__getattribute__(value, name)
