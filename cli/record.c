@@ -4,20 +4,22 @@
 #include "cli/identity.h"
 #include "cli/job.h"
 
-#include <signal.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 
 /* Of this node alone: the others may not have ended, and a thousand would each read them all. */
-static void summarise(const st_store *store)
+static void summarise(const st_store *store, bool has_warned)
 {
     st_trace trace;
     st_outcome outcome = {0};
     st_error error = {0};
     char *path = st_quote((const char *[]){store->shown, NULL});
     const st_symptom *symptom = &outcome.symptom;
-    if (!st_trace_open_own(&trace, store, &error) || !st_outcome_read(&outcome, &trace, &error))
+    bool is_read = st_trace_open_own(&trace, store, &error) && st_outcome_read(&outcome, &trace, &error);
+    if (has_warned && (!is_read || !symptom->kind))
+        st_say("recorded the run only in part. Next: steptrace show %s", path);
+    else if (!is_read)
         st_say("%s", error.text);
     else if (symptom->kind && outcome.first)
         st_say("rank %" PRId64 ", step %" PRId64 ": %.*s. Next: steptrace bisect %s", symptom->rank,
@@ -26,7 +28,7 @@ static void summarise(const st_store *store)
         st_say("recorded %" PRId64 " steps in %s", outcome.steps, path);
     else if (!outcome.notes.count)
         st_say("%s", st_no_step_advice);
-    for (size_t i = 0; i < outcome.notes.count; i++)
+    for (size_t i = 0; i < outcome.notes.count && !has_warned; i++)
         st_say("%s", outcome.notes.items[i]);
     if (trace.missing.count && !store->node[0] && !symptom->kind)
         st_say("nothing said that other nodes join this run. Next: if they do, give each the same --run-id");
@@ -56,6 +58,12 @@ static bool begin(st_recording *recording, const st_arguments *arguments, st_err
     return begun;
 }
 
+/* Unlike a wrong path, this is no reason to keep a job from starting, which may have been queued for days. */
+static bool is_shortage(int cause)
+{
+    return cause == ENOSPC || cause == EDQUOT || cause == EFBIG || cause == EMFILE || cause == ENFILE;
+}
+
 static int run(const st_arguments *arguments, st_error *error)
 {
     if (!arguments->output || !arguments->command) {
@@ -68,18 +76,22 @@ static int run(const st_arguments *arguments, st_error *error)
         st_say("%s", error->text);
         return status;
     }
+    st_job job;
     st_recording recording;
-    if (!begin(&recording, arguments, error))
+    st_job_hold_signals(&job);
+    errno = 0;
+    bool is_recorded = begin(&recording, arguments, error);
+    int cause = errno;
+    if (!is_recorded && !is_shortage(cause))
         return -1;
-    int64_t interrupted;
-    status = st_job_run(arguments->command, st_recording_enter_job, &recording, &interrupted);
-    signal(SIGPIPE, SIG_IGN); /* nothing from here on may change the exit status */
-    signal(SIGXFSZ, SIG_IGN);
-    if (st_recording_end(&recording, status, interrupted, error))
-        summarise(&recording.store);
-    else
+    if (!is_recorded)
+        st_say("the job is not recorded: cannot write to %s (%s)", arguments->output, strerror(cause));
+    st_job_run(&job, arguments->command, is_recorded ? st_recording_enter_job : NULL, &recording);
+    if (is_recorded && st_recording_end(&recording, job.wait_status, job.interrupted, error))
+        summarise(&recording.store, recording.has_warned);
+    else if (is_recorded && !recording.has_warned)
         st_say("%s", error->text);
-    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    return st_job_exit_status(&job);
 }
 
 const st_command st_record_command = {

@@ -58,7 +58,7 @@ static size_t reap(st_process *ranks, size_t count)
     return running;
 }
 
-static st_map inherited;
+static st_map spared;
 
 static FILE *open_children(void)
 {
@@ -67,11 +67,16 @@ static FILE *open_children(void)
     return fopen(path, "re");
 }
 
+void st_spare_child(pid_t child, bool is_spared)
+{
+    st_need(st_map_set(&spared, (uint64_t)child, is_spared));
+}
+
 void st_spare_inherited_children(void)
 {
     FILE *children = open_children();
     for (int child; children && fscanf(children, "%d", &child) == 1;)
-        st_need(st_map_set(&inherited, (uint64_t)child, 0));
+        st_spare_child(child, true);
     if (children)
         fclose(children);
 }
@@ -83,8 +88,8 @@ void st_end_descendants(void)
         FILE *children = open_children();
         found = false;
         for (int child; children && !found && fscanf(children, "%d", &child) == 1;)
-            found = child > 0 && st_map_get(&inherited, (uint64_t)child) == ST_NONE &&
-                    kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child;
+            found = child > 0 && st_map_get(&spared, (uint64_t)child) != true && kill(child, SIGKILL) == 0 &&
+                    waitpid(child, NULL, 0) == child;
         if (children)
             fclose(children);
     }

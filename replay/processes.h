@@ -38,6 +38,7 @@ bool st_is_interrupted(void);
 /* Before the first fork. A command that a shell became has that shell's children, such as the `tee` of
  * `> >(tee log)`, and they are not its own to end. */
 void st_spare_inherited_children(void);
+void st_spare_child(pid_t child, bool is_spared);
 
 void st_end_descendants(void);
 

@@ -1,6 +1,7 @@
 #include "replay/scratch.h"
 
 #include "base/secrets.h"
+#include "replay/janitor.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -21,9 +22,10 @@ bool st_scratch_make(st_path scratch, st_error *error)
     const char *parent = getenv("TMPDIR");
     parent = parent && *parent ? parent : "/tmp";
     st_path path;
-    bool made = st_path_set(path, "%s/steptrace-XXXXXX", parent) && mkdtemp(path) &&
-                realpath(path, scratch) && st_path_set(path, "%s/engine", scratch) &&
-                mkdir(path, 0700) == 0 && st_path_set(path, "%s/tmp", scratch) && mkdir(path, 0700) == 0;
+    bool made = st_path_set(path, "%s/steptrace-XXXXXX", parent) &&
+                st_janitor_make_directory(path, st_scratch_remove) && st_path_set(scratch, "%s", path) &&
+                st_path_set(path, "%s/engine", scratch) && mkdir(path, 0700) == 0 &&
+                st_path_set(path, "%s/tmp", scratch) && mkdir(path, 0700) == 0;
     return made || st_fail(error,
                            "cannot make a scratch directory in %s: %s. Next: set TMPDIR to a directory "
                            "with room for what the job writes",
@@ -67,6 +69,7 @@ void st_scratch_remove(const char *scratch)
     remove_shared_memory(scratch);
     nftw(scratch, open_up, OPEN_DIRECTORIES, FTW_PHYS | FTW_MOUNT);
     nftw(scratch, remove_entry, OPEN_DIRECTORIES, FTW_PHYS | FTW_MOUNT | FTW_DEPTH);
+    st_janitor_dismiss(scratch);
 }
 
 void st_read_tail(const char *path, size_t count, st_strings *lines)

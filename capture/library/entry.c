@@ -7,6 +7,7 @@
 #include "capture/library/pulse.h"
 #include "capture/library/queue.h"
 #include "capture/library/remote.h"
+#include "capture/library/trouble.h"
 #include "capture/library/vitals.h"
 #include "capture/library/watch.h"
 
@@ -48,12 +49,7 @@ static void take_slot(struct steptrace_entry *entry)
         ST_LOCKED;
         session->snapshot_step = session->step;
         entry->slot = st_link_take_slot(&session->link, SLICE_MS);
-        if (session->link.socket < 0)
-            st_session_warn(ST_WARN_RECORDER,
-                            "the recorder is gone, so there are no snapshots from step %" PRId64
-                            " on. The job and its records go on.",
-                            session->step);
-        if (entry->slot || session->link.socket < 0 || st_steady_time() > deadline)
+        if (entry->slot || !st_trouble_check_recorder() || st_steady_time() > deadline)
             break;
     }
     ST_LOCKED;

@@ -2,6 +2,7 @@
 
 #include "base/environment.h"
 #include "base/files.h"
+#include "base/process.h"
 #include "base/secrets.h"
 #include "base/steps.h"
 #include "capture/library/collectives.h"
@@ -9,6 +10,7 @@
 #include "capture/library/plan.h"
 #include "capture/library/probe.h"
 #include "capture/library/pulse.h"
+#include "capture/library/trouble.h"
 #include "capture/library/vitals.h"
 #include "capture/library/watch.h"
 
@@ -54,21 +56,28 @@ void st_session_warn(enum st_warning warning, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    dprintf(STDERR_FILENO, "steptrace: %s\n", text);
+    st_trouble_print(text);
 }
 
 void st_session_stop(const char *reason)
 {
-    st_session_warn(ST_WARN_STOPPED, "recording stopped at step %" PRId64 ": %s. The job goes on.",
-                    session->step, reason);
+    st_spool *spool = &session->spool;
     st_log gap = {0};
     st_entry entry = {.kind = STEPTRACE_GAP, .step = session->step, .time = st_wall_time()};
     entry.error = st_log_intern_concealed(&gap, reason);
     st_log_add_entry(&gap, entry);
-    /* In a file of its own, since the present one may end in half a frame. */
-    if (session->spool.directory < 0 || st_spool_start_file(&session->spool, session->step))
-        st_spool_append(&session->spool, &gap);
+    /* In a file of its own, since the present one may end in half a frame. That one's descriptor may be the
+     * only one to be had. */
+    if (spool->directory >= 0 && spool->file >= 0) {
+        close(spool->file);
+        spool->file = -1;
+    }
+    if ((spool->directory >= 0 && !st_spool_start_file(spool, session->step)) ||
+        !st_spool_append(spool, &gap))
+        st_gap_mark(spool->directory, ".", ST_GAP_RECORDS, session->step);
+    st_spool_close(spool);
     st_log_free(&gap);
+    st_trouble_warn("recording stopped at step %" PRId64 ": %s. The job goes on.", session->step, reason);
     if (session->mode == STEPTRACE_REPLAY)
         _exit(125); /* it would otherwise train on to the job's end */
     st_vitals_note_stop();
@@ -128,6 +137,7 @@ void st_session_end_step(void)
     session->step_began = now;
     session->step++;
     session->points = session->events = 0;
+    st_trouble_look_around();
     note_lag();
 }
 
@@ -169,16 +179,20 @@ static void start_recording(const char *const *argv, const char *directory)
     session->record_budget = (uint64_t)st_environment_count(ST_ENV_RECORD_BYTES, INT64_MAX);
     session->has_ring = st_environment_count(ST_ENV_RING, 0);
     int64_t rank = st_own_task().index < 0 ? 0 : st_own_task().index;
+    st_hold_standard_streams();
     if (!st_spool_claim(&session->spool, getenv(ST_ENV_TRACE), rank)) {
         stop_for_errno("write to the trace");
         return;
     }
-    if (st_link_open(&session->link, getenv(ST_ENV_RUN), session->spool.attempt, rank))
+    if (st_trouble_has_descriptors() &&
+        st_link_open(&session->link, getenv(ST_ENV_RUN), session->spool.attempt, rank))
         st_vitals_open(&session->link, directory);
     st_log launch = {0};
     st_describe_launch(&launch, argv, directory);
     st_session_append(&launch);
     st_log_free(&launch);
+    if (session->mode != STEPTRACE_OFF && !st_trouble_has_descriptors())
+        st_session_stop("the limit of open files is so low that the job may need them all");
 }
 
 static void start_replay(void)

@@ -65,9 +65,6 @@ uint64_t st_session_stream_number(void *stream);
 
 /* The rest need the lock. Each warning is printed once. */
 enum st_warning {
-    ST_WARN_STOPPED,
-    ST_WARN_RECORDER,
-    ST_WARN_MEMORY,
     ST_WARN_BUDGET,
     ST_WARN_TORN,
     ST_WARN_WAITING,

@@ -2,6 +2,7 @@
 #include "base/secrets.h"
 #include "capture/library/breakpoint.h"
 #include "capture/library/remote.h"
+#include "capture/library/trouble.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -29,10 +30,7 @@ char *st_entry_reserve(struct steptrace_entry *entry, size_t size)
     if (room)
         return room;
     ST_LOCKED;
-    st_session_warn(ST_WARN_MEMORY,
-                    "no snapshot at step %" PRId64 ": it does not fit in the memory or "
-                    "the file size limit that is left. The job and its records go on.",
-                    session->step);
+    st_trouble_lose_snapshots(ST_GAP_MEMORY);
     entry->slot->staging = false;
     entry->slot = NULL;
     return NULL;

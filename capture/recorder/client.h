@@ -12,6 +12,7 @@ typedef struct {
     int socket;
     pid_t process; /* 0 if it is in a namespace that we cannot see */
     bool known;    /* it has said hello */
+    bool has_gap;  /* a snapshot of it was lost */
     st_rank rank;
     st_attempt *attempt;
     st_shelf *shelf;

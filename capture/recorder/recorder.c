@@ -1,7 +1,11 @@
 #include "capture/recorder/recorder.h"
 
+#include "base/process.h"
+#include "base/text.h"
 #include "capture/recorder/launches.h"
 #include "capture/recorder/watchdog.h"
+#include "capture/warning.h"
+#include "store/marks.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,14 +18,15 @@
 
 enum {
     TICK_MS = 200,
-    FINISH_WAIT_MS = 300000
+    SUSPENDED_SECONDS = 1, /* a tick this late means that the machine or the whole job was suspended */
+    ANSWER_SECONDS = 300
 };
 
 typedef struct {
     st_store store;
     st_recorder_options options;
     int listener;
-    int command; /* reads as ended when the command has; closing it lets the command return */
+    int command; /* reads as ended when the command has. It gets our id at the start and at the end. */
     bool command_ended, warned;
     st_clients clients;
     ST_ARRAY(st_attempt *) attempts;
@@ -30,9 +35,17 @@ typedef struct {
 
 static void warn(recorder *self, const st_error *error)
 {
-    if (!self->warned)
-        dprintf(STDERR_FILENO, "steptrace: %s. The job goes on.\n", error->text);
+    if (!self->warned && st_warning_take(st_store_writer(&self->store)))
+        st_say("%s. The job goes on.", error->text);
     self->warned = true;
+}
+
+static void note_lost_snapshot(recorder *self, st_client *of, const st_error *error)
+{
+    if (!of->has_gap)
+        st_rank_mark_gap(&self->store, &of->rank, ST_GAP_DISK, of->vitals ? of->vitals->step : 0);
+    of->has_gap = true;
+    warn(self, error);
 }
 
 /* The last spool is still being written unless the rank is gone. */
@@ -54,7 +67,7 @@ static void store_snapshot(recorder *self, st_client *from, const st_message *me
     st_error error = {0};
     st_attempt_note_anomaly(from->attempt, &self->store, message->first_anomaly);
     if (!st_shelf_add(from->shelf, &self->store, &from->rank, slot, message->frame_offset, &error))
-        warn(self, &error);
+        note_lost_snapshot(self, from, &error);
     st_message reply = {.kind = ST_SLOT_FREE, .slot = message->slot};
     send(from->socket, &reply, sizeof reply, MSG_NOSIGNAL | MSG_DONTWAIT);
     st_shelf_limits limits = self->options.snapshots;
@@ -182,17 +195,39 @@ static int serve_all(recorder *self, int timeout)
     return ready;
 }
 
+static void answer_command(const recorder *self)
+{
+    send(self->command, &(pid_t){getpid()}, sizeof(pid_t), MSG_NOSIGNAL);
+}
+
+static void release_command(recorder *self)
+{
+    if (self->command < 0)
+        return;
+    answer_command(self);
+    close(self->command);
+    self->command = -1;
+}
+
+/* Time in which the job was not allowed to run is no hang. */
+static void excuse_suspension(recorder *self, bool overslept)
+{
+    st_watchdog *watchdog = &self->watchdog;
+    if (watchdog->hang_timeout > 0 && (overslept || st_process_is_stopped(watchdog->family.command)))
+        watchdog->progressed_at = (double)st_steady_time() / ST_SECOND;
+}
+
 static void run(recorder *self)
 {
     for (;;) {
         bool ending = self->command_ended && self->clients.count == 0;
+        int64_t began = st_steady_time();
         bool is_idle = serve_all(self, ending ? 0 : TICK_MS) == 0;
+        excuse_suspension(self, st_steady_time() - began > (int64_t)SUSPENDED_SECONDS * ST_SECOND);
         if (is_idle && ending)
             return;
-        if (is_idle && self->command_ended && self->command >= 0) { /* ranks go on in the background */
-            close(self->command);
-            self->command = -1;
-        }
+        if (is_idle && self->command_ended) /* ranks go on in the background */
+            release_command(self);
         st_error error = {0};
         if (!st_watchdog_tick(&self->watchdog, &self->clients, is_idle, &error))
             warn(self, &error);
@@ -208,19 +243,41 @@ static void detach_and_run(recorder *self)
     /* Launchers and terminals signal whole process groups, so leave the session. */
     if (setsid() < 0 || fork() != 0)
         _exit(0);
-    const int ignored[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXFSZ};
+    const int ignored[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXFSZ, SIGTSTP};
     for (size_t i = 0; i < ST_COUNT(ignored); i++)
         signal(ignored[i], SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
     int null = open("/dev/null", O_RDWR);
     dup2(null, STDIN_FILENO);
     dup2(null, STDOUT_FILENO);
+    /* The trace may be moved, or removed and its path given to another run. */
+    if (chdir(self->store.root) != 0)
+        _exit(0);
+    st_path_set(self->store.root, ".");
+    listen(self->listener, SOMAXCONN); /* again, since ranks are told who did so last */
+    answer_command(self);
     run(self);
     st_watchdog_finish(&self->watchdog);
+    release_command(self);
     _exit(0);
 }
 
-int st_recorder_start(const st_store *store, const st_recorder_options *options, int lock, st_error *error)
+/* True if it answered. A stopped recorder is woken, since nothing else would ever end it. */
+static bool await_answer(st_recorder *handle)
+{
+    int64_t deadline = st_steady_time() + (int64_t)ANSWER_SECONDS * ST_SECOND;
+    struct pollfd answer = {.fd = handle->socket, .events = POLLIN};
+    while (poll(&answer, 1, TICK_MS) <= 0) {
+        if (st_steady_time() > deadline)
+            return false;
+        if (handle->id > 0 && st_process_is_stopped(handle->id))
+            kill(handle->id, SIGCONT);
+    }
+    handle->is_gone = recv(handle->socket, &handle->id, sizeof(pid_t), MSG_WAITALL) != sizeof(pid_t);
+    return !handle->is_gone;
+}
+
+st_recorder st_recorder_start(const st_store *store, const st_recorder_options *options, int lock)
 {
     struct sockaddr_un address;
     socklen_t size = st_recorder_address(&address, st_store_writer(store));
@@ -235,21 +292,23 @@ int st_recorder_start(const st_store *store, const st_recorder_options *options,
         close(pair[0]);
         detach_and_run(&(recorder){*store, *options, .listener = listener, .command = pair[1]});
     }
-    if (child < 0) {
-        st_error_set(error, "cannot start the recorder: %s", strerror(errno));
-        close(pair[0]);
-        pair[0] = -1;
-    } else {
-        waitpid(child, NULL, 0);
-    }
+    st_recorder started = {.socket = pair[0], .is_gone = child < 0};
+    int cause = errno;
     close(listener);
     close(pair[1]);
-    return pair[0];
+    if (child < 0 && st_warning_take(st_store_writer(store)))
+        st_say("cannot start the recorder: %s. The job runs without snapshots.", strerror(cause));
+    if (child > 0) {
+        waitpid(child, NULL, 0);
+        await_answer(&started);
+    }
+    return started;
 }
 
-void st_recorder_finish(int handle)
+bool st_recorder_finish(st_recorder *handle)
 {
-    shutdown(handle, SHUT_WR);
-    TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = handle, .events = POLLIN}, 1, FINISH_WAIT_MS));
-    close(handle);
+    shutdown(handle->socket, SHUT_WR);
+    bool finished = !handle->is_gone && await_answer(handle);
+    close(handle->socket);
+    return finished;
 }

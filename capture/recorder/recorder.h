@@ -5,16 +5,26 @@
 
 #include "capture/recorder/thinning.h"
 
+#include <sys/types.h>
+
 typedef struct {
     st_shelf_limits snapshots; /* the bytes are shared among the ranks */
     double hang_timeout;       /* seconds, or 0 */
     bool kill_on_hang;
 } st_recorder_options;
 
-/* `lock` is the trace's, which the recorder must not hold. Returns a handle, or -1. */
-int st_recorder_start(const st_store *store, const st_recorder_options *options, int lock, st_error *error);
+/* What the command holds of it. */
+typedef struct {
+    int socket;
+    pid_t id;
+    bool is_gone; /* it died, or never started */
+} st_recorder;
 
-/* Says that the command has ended, and waits for what was handed over to be written. */
-void st_recorder_finish(int handle);
+/* `lock` is the trace's, which the recorder must not hold. */
+st_recorder st_recorder_start(const st_store *store, const st_recorder_options *options, int lock);
+
+/* Says that the command has ended, and waits for what was handed over to be written. False if the recorder
+ * is gone, or takes minutes. */
+bool st_recorder_finish(st_recorder *handle);
 
 #endif

@@ -1,18 +1,23 @@
 #include "capture/recorder/recording.h"
 
+#include "base/process.h"
 #include "base/secrets.h"
 #include "base/text.h"
 #include "capture/protocol.h"
-#include "capture/recorder/recorder.h"
+#include "capture/recorder/recovery.h"
+#include "capture/warning.h"
+#include "store/litter.h"
 
-#include <linux/magic.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
 /* Without --snapshot-every, older snapshots thin out beyond this many. */
 enum {
     MOST_SNAPSHOTS = 256,
+    RESERVED_BYTES = 64 << 10,
     MOST_INHERITED = 8192
 };
 
@@ -53,23 +58,15 @@ static bool check_probe(const st_recording *self, st_error *error)
                    "--launch-ring needs the CUDA path, which this build lacks. Next: build it where nvcc is");
 }
 
-static bool is_local(const struct statfs *disk)
-{
-    const int64_t types[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC,
-                             OVERLAYFS_SUPER_MAGIC};
-    for (size_t i = 0; i < ST_COUNT(types); i++)
-        if (disk->f_type == types[i])
-            return true;
-    return false;
-}
-
 /* Half of the free space, divided among all who may write there. */
 static int64_t default_budget(const st_store *store, const st_identity *identity)
 {
     struct statfs disk;
     if (statfs(store->root, &disk) != 0)
         return INT64_MAX / 4;
-    int64_t writers = !identity ? 1 : is_local(&disk) ? identity->local_writers : identity->writers;
+    int64_t writers = !identity                          ? 1
+                      : st_is_on_local_disk(store->root) ? identity->local_writers
+                                                         : identity->writers;
     return (int64_t)(disk.f_bavail * disk.f_frsize / 2) / writers;
 }
 
@@ -98,31 +95,66 @@ static void start_recorder(st_recording *self)
         given->hang_timeout,
         given->kill_on_hang,
     };
-    st_error error = {0};
-    self->recorder = st_recorder_start(&self->store, &options, self->lock, &error);
-    if (self->recorder < 0)
-        st_say("%s. The job runs without snapshots.", error.text);
+    self->recorder = st_recorder_start(&self->store, &options, self->lock);
+}
+
+/* A file without a name, which keeps room for the trace's end on a disk that fills up. */
+static int reserve_room(const st_store *store)
+{
+    int file = open(store->root, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    fallocate(file, 0, 0, RESERVED_BYTES);
+    return file;
 }
 
 bool st_recording_begin(st_recording *self, const st_recording_options *options, const char *path,
                         const st_identity *identity, st_log *run, st_error *error)
 {
-    *self = (st_recording){.options = *options, .lock = -1, .recorder = -1};
+    *self = (st_recording){.options = *options, .lock = -1};
+    st_hold_standard_streams();
     if (!st_installation_find(&self->installation, error) || !check_probe(self, error) ||
         !(identity ? st_trace_join(&self->store, path, identity, run, &self->lock, error)
                    : st_trace_create(&self->store, path, run, &self->lock, error)))
         return false;
     if (!options->disk_budget)
         self->options.disk_budget = default_budget(&self->store, identity);
+    self->warning = st_warning_offer(st_store_writer(&self->store));
     start_recorder(self);
+    self->reserve = reserve_room(&self->store);
     return true;
+}
+
+/* Its path may be another run's by now. */
+static bool find_trace_again(st_recording *self, st_error *error)
+{
+    struct stat held;
+    struct stat named;
+    if (fstat(self->lock, &held) == 0 && held.st_nlink == 0)
+        return st_fail(error, "%s was removed, so nothing is recorded", self->store.shown);
+    if (stat(self->store.root, &named) == 0 && named.st_ino == held.st_ino && named.st_dev == held.st_dev)
+        return true;
+    st_path link;
+    st_path_set(link, "/proc/self/fd/%d", self->lock);
+    bool is_found = realpath(link, self->store.root) ||
+                    st_fail(error, "cannot find %s: %s", self->store.shown, strerror(errno));
+    self->store.shown = self->store.root;
+    return is_found;
 }
 
 bool st_recording_end(st_recording *self, int wait_status, int64_t interrupted, st_error *error)
 {
-    if (self->recorder >= 0)
-        st_recorder_finish(self->recorder);
-    bool ended = st_trace_end(&self->store, wait_status, interrupted, error);
+    bool is_finished = st_recorder_finish(&self->recorder);
+    bool is_there = find_trace_again(self, error);
+    if (is_there && self->recorder.is_gone)
+        st_recover(&self->store);
+    close(self->reserve);
+    self->has_warned = !st_warning_take(st_store_writer(&self->store));
+    if (is_there && !is_finished && !self->has_warned) {
+        st_say("the last snapshots may be missing: the recorder %s.",
+               self->recorder.is_gone ? "was gone" : "is still not done");
+        self->has_warned = true;
+    }
+    close(self->warning);
+    bool ended = is_there && st_trace_end(&self->store, wait_status, interrupted, error);
     close(self->lock);
     return ended;
 }

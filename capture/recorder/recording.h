@@ -3,6 +3,7 @@
 #define ST_RECORDING_H
 
 #include "capture/recorder/job.h"
+#include "capture/recorder/recorder.h"
 #include "store/trace.h"
 
 /* What is 0 or NULL takes its default. */
@@ -18,7 +19,9 @@ typedef struct {
     st_recording_options options;
     st_installation installation;
     st_store store;
-    int lock, recorder;
+    st_recorder recorder;
+    int lock, warning, reserve;
+    bool has_warned; /* set at the end: the user has been told of some trouble */
 } st_recording;
 
 /* The entry of a trace's run.h5, to which the caller may add settings. */
