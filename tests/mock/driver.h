@@ -5,6 +5,7 @@
  * peers, the other streams go on. The environment changes when work runs:
  *
  *   CUDA_LAUNCH_BLOCKING=1  runs each launch at once
+ *   MOCK_CUDA_EAGER_LEGACY=1  does so on the legacy stream alone
  *   MOCK_CUDA_DEPTH=N       runs a stream's oldest work while it holds more than N kernels
  *   MOCK_CUDA_ELSEWHERE=1   says that all memory is another device's
  *   MOCK_CUDA_REPORT=FILE   appends "block CALL" for each call that waits for the device, and

@@ -187,7 +187,8 @@ CUresult mock_after_launch(CUstream stream)
     const char *blocking = getenv("CUDA_LAUNCH_BLOCKING"), *depth = getenv("MOCK_CUDA_DEPTH");
     if (stream->capture)
         return CUDA_SUCCESS;
-    if (blocking && strcmp(blocking, "1") == 0)
+    if ((blocking && strcmp(blocking, "1") == 0) ||
+        (stream == &mock_legacy_stream && getenv("MOCK_CUDA_EAGER_LEGACY")))
         return mock_reach(mock_end_of(stream));
     while (depth && (unsigned long)stream->kernels > strtoul(depth, NULL, 10))
         advance(stream);
