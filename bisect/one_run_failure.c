@@ -2,6 +2,7 @@
 #include "bisect/bad_index.h"
 #include "bisect/blame.h"
 #include "bisect/one_run.h"
+#include "bisect/ranks/standstill.h"
 #include "bisect/stopped.h"
 #include "replay/ending.h"
 #include "store/cursor.h"
@@ -101,6 +102,34 @@ static bool diagnose_exception(st_search *self, bool *explained, st_error *error
            (st_search_focus(self, raiser, error) && st_diagnose_leftover(self, &found, error));
 }
 
+static bool is_stuck_at_work(const st_rank_replay *rank)
+{
+    const st_entry *event = rank->timed_out ? st_find_unfinished(&rank->log) : NULL;
+    const char *name = event ? st_log_text(&rank->log, st_outermost_event(&rank->log, event)->name) : NULL;
+    return name && !strstr(name, "c10d") && !strstr(name, "nccl");
+}
+
+static size_t count_calls(const st_log *log)
+{
+    size_t count = 0;
+    ST_EACH_ENTRY (entry, log)
+        count += entry->kind == STEPTRACE_ISSUED;
+    return count;
+}
+
+/* Logs may lag behind a stuck device, and not show who waits for whom. In a replay the rank that is waited
+ * for is still in an operator or kernel, and has called fewer collectives. */
+static bool turn_to_awaited_rank(st_search *self, st_error *error)
+{
+    const st_replay *replay = &self->window.replay;
+    for (size_t i = 0; i < replay->ranks.count; i++) {
+        const st_rank_replay *rank = &replay->ranks.items[i];
+        if (is_stuck_at_work(rank) && count_calls(&rank->log) < count_calls(&replay->log))
+            return st_search_focus(self, i, error);
+    }
+    return true;
+}
+
 bool st_diagnose_failure(st_search *self, bool *explained, st_error *error)
 {
     st_verdict *verdict = self->verdict;
@@ -108,7 +137,8 @@ bool st_diagnose_failure(st_search *self, bool *explained, st_error *error)
     bool is_hang = strcmp(symptom->kind, "hang") == 0 || strcmp(symptom->kind, "killed") == 0;
     if ((*explained = is_hang && st_diagnose_from_stack(self)))
         return true;
-    if (!st_search_show(self, symptom->step, 1, error))
+    if (!st_search_show(self, symptom->step, 1, error) ||
+        (is_hang && !self->all->standstill->kind && !turn_to_awaited_rank(self, error)))
         return false;
     bool is_exit = strcmp(symptom->kind, "exit") == 0;
     if (is_exit && !st_diagnose_vanished_rank(self, explained, error))
