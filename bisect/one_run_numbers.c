@@ -78,6 +78,46 @@ static bool chase(st_search *self, st_lead *from, st_cause *cause, st_error *err
     }
 }
 
+/* Equal for one operator in different steps, and 0 for any other cause. */
+static uint64_t place_of(const st_search *self, st_cause cause)
+{
+    if (cause.kind != ST_CAUSE_OPERATOR || self->window.replay.fidelity == ST_DIVERGED)
+        return 0;
+    const char *name = st_log_text(&self->window.replay.log, cause.entry->name);
+    return st_hash(name, strlen(name), (uint64_t)cause.entry->line);
+}
+
+static bool chase_skip(st_search *self, size_t rank, int64_t step, st_lead *from, st_cause *cause,
+                       st_error *error)
+{
+    free(from->name);
+    *from = (st_lead){{step, -1}, NULL, true};
+    return st_search_focus(self, rank, error) && chase(self, from, cause, error);
+}
+
+/* A scaler's first skips may be routine overflows, and the lead's step may come after the first that is not.
+ * What it fails on in the end, at its lowest scale, is no routine, so this finds the first step with that
+ * cause. */
+static bool chase_skips(st_search *self, st_lead *from, st_cause *cause, st_error *error)
+{
+    size_t rank = (size_t)(self->rank - self->trace->ranks.items);
+    int64_t lead = from->place.step;
+    int64_t bad = self->outcome->steps - 1;
+    if (!chase_skip(self, rank, bad, from, cause, error))
+        return false;
+    uint64_t lasting = place_of(self, *cause);
+    if (!lasting || cause->entry->step < bad)
+        return chase_skip(self, rank, lead, from, cause, error);
+    for (int64_t good = -1; good + 1 < bad;) {
+        int64_t likeliest = bad > lead ? lead : lead - 1;
+        int64_t step = good < likeliest && likeliest < bad ? likeliest : (good + bad) / 2;
+        if (!chase_skip(self, rank, step, from, cause, error))
+            return false;
+        *(place_of(self, *cause) == lasting ? &bad : &good) = step;
+    }
+    return chase_skip(self, rank, bad, from, cause, error);
+}
+
 /* The last entry that reads a number with this cause. */
 static const st_entry *last_dependent(const st_search *self, st_cause cause)
 {
@@ -204,7 +244,7 @@ bool st_diagnose_numbers(st_search *self, st_lead from, bool is_guess, bool *fou
     st_verdict *verdict = self->verdict;
     st_cause cause;
     const st_rank *seen_on = self->rank;
-    bool ran = chase(self, &from, &cause, error);
+    bool ran = (from.scaler ? chase_skips : chase)(self, &from, &cause, error);
     free(from.name);
     const st_replay *replay = &self->window.replay;
     *found = ran && !(is_guess && (cause.kind == ST_CAUSE_NONE || is_routine(&replay->log, cause)));
