@@ -20,6 +20,7 @@ typedef struct {
     st_stage stage;
     double last_level;
     st_cause suspect; /* of this step or the one before */
+    const st_map *unwritten;
 } follower;
 
 static void take_distance(follower *self, const st_log *log, const st_value *value, double distance)
@@ -59,7 +60,7 @@ static void compare_point(follower *self, const st_log *good, const st_log *bad,
     for (size_t i = 0; twin && i < point->value_count; i++) {
         const st_value *value = &bad->values.items[point->first_value + i];
         const st_value *other = st_value_twin(good, twin, bad, value, i);
-        if (!other)
+        if (!other || st_value_starts_unwritten(self->unwritten, bad, value))
             continue;
         bool is_result = point->kind == STEPTRACE_BACKWARD || point->kind == STEPTRACE_UPDATE;
         /* Step counters and frozen tensors would pull the level down. */
@@ -120,7 +121,7 @@ static void weigh_suspect(follower *self, st_course *course, int64_t step, int64
 
 static bool follow_rank(st_course *course, st_trace *good, st_trace *bad, int64_t rank, st_error *error)
 {
-    follower self = {0};
+    follower self = {.unwritten = &bad->unwritten};
     st_pair runs;
     st_pair_open(&runs, good, bad, rank);
     for (size_t step = 0;

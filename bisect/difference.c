@@ -19,6 +19,7 @@ void st_pair_open(st_pair *runs, st_trace *good, st_trace *bad, int64_t rank)
 {
     st_cursor_open(&runs->good, good, st_trace_rank(good, rank), 0);
     st_cursor_open(&runs->bad, bad, st_trace_rank(bad, rank), 0);
+    runs->unwritten = &bad->unwritten;
 }
 
 bool st_pair_next(st_pair *runs, st_error *error)
@@ -88,6 +89,11 @@ bool st_value_is_material(const st_log *log, const st_entry *point, const st_val
            (value->role == STEPTRACE_INPUT && point->kind == STEPTRACE_CALL);
 }
 
+bool st_value_starts_unwritten(const st_map *unwritten, const st_log *log, const st_value *value)
+{
+    return unwritten && st_map_get(unwritten, st_value_key(log, value)) != ST_NONE;
+}
+
 static bool is_context(const st_entry *point, const st_value *value)
 {
     return value->role == STEPTRACE_RNG || value->role == STEPTRACE_HYPERPARAMETER ||
@@ -124,7 +130,7 @@ static void compare_point(st_difference *difference, st_map *seen, const st_pair
         bool material = st_value_is_material(bad, point, value);
         const st_value *other =
             material || is_context(point, value) ? st_value_twin(good, twin, bad, value, i) : NULL;
-        if (!other)
+        if (!other || st_value_starts_unwritten(runs->unwritten, bad, value))
             continue;
         bool same = st_value_same(good, other, bad, value);
         if (material && !same) {

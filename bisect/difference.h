@@ -8,6 +8,7 @@
 /* The same step of two runs. Closing it says whether all was read. */
 typedef struct {
     st_cursor good, bad;
+    const st_map *unwritten;
 } st_pair;
 
 void st_pair_open(st_pair *runs, st_trace *good, st_trace *bad, int64_t rank);
@@ -46,6 +47,9 @@ bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, int64_t ran
                      const char *name, int64_t last, st_error *error);
 
 bool st_value_is_material(const st_log *log, const st_entry *point, const st_value *value);
+
+/* `unwritten` is a trace's, or NULL. */
+bool st_value_starts_unwritten(const st_map *unwritten, const st_log *log, const st_value *value);
 
 /* "lr is 0.03, not 0.003", for JSON objects; otherwise a comparison of sizes. */
 char *st_describe_difference(const st_log *good_log, const st_value *good, const st_log *bad_log,

@@ -112,7 +112,8 @@ static bool follow_reads(tracer *self, int side, const st_entry *entry, const st
     bool any = false;
     ST_EACH_VALUE (read, log_of(divergence, side), entry) {
         if ((write ? !st_flow_feeds(read, write) : read->role != STEPTRACE_READ) ||
-            st_flow_is_leftover(&divergence->sides[side].flow, read))
+            st_flow_is_leftover(&divergence->sides[side].flow, read) ||
+            (divergence->are_ranks && read->flags & STEPTRACE_GENERATOR))
             continue;
         const st_value *twin = twin_operand(divergence, side, entry, read);
         if (differs(divergence, side, read, twin)) {
@@ -170,7 +171,7 @@ static void examine(tracer *self, int side, const st_value *write, const st_valu
     else if (strcmp(st_log_text(log, entry->detail), st_log_text(log_of(divergence, !side), twin->detail)) !=
              0)
         kind = ST_ORIGIN_ARGUMENTS;
-    if (kind != ST_ORIGIN_COMPUTED)
+    if (kind != ST_ORIGIN_COMPUTED && !divergence->are_ranks)
         follow_host_read(self, side, entry);
     offer(self, (st_origin){kind, side, entry, write, twin_write, 0});
 }
@@ -245,7 +246,9 @@ st_origin st_divergence_trace(st_divergence *divergence, const st_entry *point, 
     const st_entry *twin = st_entry_is_event(point) ? NULL : st_twin_point(bad, point, good);
     for (size_t i = 0; twin && i < point->value_count; i++) {
         const st_value *value = &bad->values.items[point->first_value + i];
-        if (name ? value != st_value_find(bad, point, role, name) : !st_value_is_material(bad, point, value))
+        if (name ? value != st_value_find(bad, point, role, name)
+                 : !st_value_is_material(bad, point, value) ||
+                       st_value_starts_unwritten(divergence->unwritten, bad, value))
             continue;
         const st_value *other = st_value_twin(good, twin, bad, value, i);
         if ((other || name) && differs(divergence, ST_BAD, value, other))

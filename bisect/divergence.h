@@ -39,6 +39,8 @@ typedef struct {
 
 typedef struct {
     st_side sides[ST_SIDES];
+    const st_map *unwritten; /* the keys of buffers that differ in any case, or NULL */
+    bool are_ranks;          /* of one run, whose generators and losses differ as a matter of course */
 } st_divergence;
 
 void st_divergence_init(st_divergence *divergence, const st_log *good, const st_log *bad);

@@ -2,6 +2,7 @@
 #include "base/value.h"
 #include "bisect/difference.h"
 #include "bisect/divergence.h"
+#include "bisect/unwritten.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -140,6 +141,16 @@ static st_entry place_of(const context *self)
     return place;
 }
 
+static st_finding describe_unwritten(const context *self)
+{
+    const char *name = st_log_text(self->log, self->name->name);
+    st_finding finding =
+        st_finding_at("uninitialised_read", self->log, st_unfilled_allocation(self->flow, self->origin.value),
+                      st_format("allocated %s, of which a part is read although nothing wrote it", name));
+    finding.tensor = st_format("%s", name);
+    return finding;
+}
+
 st_finding st_describe_origin(const st_divergence *divergence, st_origin origin, const st_entry *point)
 {
     const st_flow *flow = &divergence->sides[origin.side].flow;
@@ -151,6 +162,11 @@ st_finding st_describe_origin(const st_divergence *divergence, st_origin origin,
                     point};
     if (!self.name && origin.value->role != STEPTRACE_READ && origin.value->role != STEPTRACE_WRITE)
         self.name = origin.value; /* a point's own value */
+    bool is_unexplained = origin.kind == ST_ORIGIN_OPERAND || origin.kind == ST_ORIGIN_UNSEEN;
+    if (is_unexplained && self.name &&
+        st_value_starts_unwritten(divergence->unwritten, self.log, self.name) &&
+        st_unfilled_allocation(flow, origin.value))
+        return describe_unwritten(&self);
     char *how = compare(&self);
     st_entry place = place_of(&self);
     st_finding finding =

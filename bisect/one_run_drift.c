@@ -1,7 +1,10 @@
 /* Finds what made the replicas of a weight differ. */
+#include "base/text.h"
+#include "base/value.h"
 #include "bisect/divergence.h"
 #include "bisect/one_run.h"
 #include "bisect/ranks/drift.h"
+#include "bisect/suspects.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -10,10 +13,38 @@
 static void place_at(st_finding *finding, const st_log *log, const st_entry *event, const char *what)
 {
     st_finding placed = st_finding_at(finding->kind, log, event, finding->summary);
-    placed.step = finding->step;
     placed.rank = finding->rank;
     ST_ADD(placed.details, st_format("%s", what));
     *finding = placed;
+}
+
+/* Goes on to the line that set a hyperparameter, where that explains the operator. */
+static st_origin trace_weight(st_divergence *divergence, const st_drift *drift)
+{
+    const st_log *log = divergence->sides[ST_BAD].flow.log;
+    const st_entry *update = st_find_entry(log, drift->step, STEPTRACE_UPDATE);
+    st_origin origin =
+        update ? st_divergence_trace(divergence, update, STEPTRACE_WEIGHT, drift->tensor) : (st_origin){0};
+    st_suspect who = origin.kind ? st_find_suspect(divergence, origin, update) : (st_suspect){0};
+    const st_entry *point = update;
+    while (who.name && point > log->entries.items && !st_value_find(log, point, who.role, who.name))
+        point--;
+    st_origin setting = who.role == STEPTRACE_HYPERPARAMETER
+                            ? st_divergence_trace(divergence, point, who.role, who.name)
+                            : (st_origin){0};
+    free(who.name);
+    return setting.kind && setting.entry->kind == STEPTRACE_HOST ? setting : origin;
+}
+
+static const char *explain_difference(const st_log *log, st_origin origin)
+{
+    ST_EACH_VALUE (value, log, origin.entry)
+        if (value->flags & STEPTRACE_GENERATOR)
+            return "here each rank draws its own random numbers, and no collective evens them out";
+    if (origin.entry->kind == STEPTRACE_HOST)
+        return "here the ranks set different values";
+    return origin.kind == ST_ORIGIN_COMPUTED ? "here equal inputs give the ranks different results"
+                                             : "here the ranks give different scalar arguments";
 }
 
 /* The two ranks stand in for two runs. */
@@ -21,29 +52,22 @@ static void find_origin(st_finding *finding, const st_replay *replay, const st_d
 {
     const st_rank_replay *ranks[] = {
         [ST_GOOD] = &replay->ranks.items[drift->usual], [ST_BAD] = &replay->ranks.items[drift->odd]};
-    const st_entry *update = st_find_entry(&ranks[ST_BAD]->log, drift->step, STEPTRACE_UPDATE);
     st_divergence divergence;
     st_divergence_init(&divergence, &ranks[ST_GOOD]->log, &ranks[ST_BAD]->log);
-    st_origin origin =
-        update ? st_divergence_trace(&divergence, update, STEPTRACE_WEIGHT, drift->tensor) : (st_origin){0};
+    divergence.are_ranks = true;
+    st_origin origin = trace_weight(&divergence, drift);
     const st_log *log = &ranks[origin.side]->log;
-    const st_value *batch =
-        origin.kind ? st_flow_name(&divergence.sides[origin.side].flow, origin.value, true) : NULL;
     if (origin.kind == ST_ORIGIN_UNPAIRED && origin.entry->phase != STEPTRACE_PHASE_DATA) {
         finding->rank = drift->is_minority ? finding->rank : ranks[origin.side]->number;
         place_at(finding, log, origin.entry,
-                 origin.side == ST_BAD || !drift->is_minority ? "only this rank runs this operator"
-                                                              : "only the other ranks run this operator");
+                 origin.side == ST_BAD || !drift->is_minority ? "only this rank runs this"
+                                                              : "only the other ranks run this");
     } else if (origin.kind == ST_ORIGIN_COMPUTED || origin.kind == ST_ORIGIN_ARGUMENTS) {
-        place_at(finding, log, origin.entry,
-                 origin.kind == ST_ORIGIN_COMPUTED ? "here equal inputs give the ranks different results"
-                                                   : "here the ranks give different scalar arguments");
-    } else if (batch || (origin.kind && origin.value->flags & STEPTRACE_GENERATOR)) {
-        ST_ADD(
-            finding->details,
-            st_format(
-                "it depends on each rank's own %s, with no collective in between: is its gradient reduced?",
-                batch ? "batch" : "random numbers"));
+        place_at(finding, log, origin.entry, explain_difference(log, origin));
+    } else if (origin.kind && st_flow_name(&divergence.sides[origin.side].flow, origin.value, true)) {
+        ST_ADD(finding->details,
+               st_format("it depends on each rank's own batch, with no collective in between: "
+                         "is its gradient reduced?"));
     }
     st_divergence_free(&divergence);
 }
@@ -58,13 +82,16 @@ bool st_diagnose_drift(st_search *self, st_error *error)
         return read;
     }
     const st_rank *ranks = self->trace->ranks.items;
-    st_finding finding =
-        st_finding_in_step("replica_drift", drift.step,
-                           st_format("%s differs between ranks %" PRId64 " and %" PRId64 " from %s on",
-                                     drift.tensor, ranks[drift.odd].number, ranks[drift.usual].number,
-                                     drift.from_start ? "the start" : "this step's update"));
+    st_short since = {"the start"};
+    if (!drift.from_start)
+        snprintf(since.text, sizeof since.text, "the update of step %" PRId64, drift.step);
+    st_finding finding = st_finding_in_step(
+        "replica_drift", drift.step,
+        st_format("%s differs between ranks %" PRId64 " and %" PRId64 " from %s on", drift.tensor,
+                  ranks[drift.odd].number, ranks[drift.usual].number, since.text));
     finding.rank = drift.is_minority ? ranks[drift.odd].number : ST_UNDECIDED_RANK;
     bool is_only = !verdict->symptom.kind;
+    self->window.request.host_events = true;
     if (is_only && !drift.from_start && st_search_try(self, drift.step) &&
         self->window.replay.fidelity != ST_DIVERGED)
         find_origin(&finding, &self->window.replay, &drift);
@@ -79,7 +106,7 @@ bool st_diagnose_drift(st_search *self, st_error *error)
                                         {0},
                                         NULL};
         verdict->conclusion = ST_FOUND;
-        st_suggest_replay(verdict, self->trace, drift.step);
+        st_suggest_replay(verdict, self->trace, finding.step);
     }
     st_verdict_insert(verdict, verdict->findings.count, finding);
     return true;

@@ -7,6 +7,7 @@
 #include "bisect/ranks/exchanges.h"
 #include "bisect/rounding_search.h"
 #include "bisect/suspects.h"
+#include "bisect/unwritten.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -49,6 +50,8 @@ static void focus(search *self, size_t rank)
     if (self->divergence && !self->divergence->sides[ST_BAD].twins)
         st_divergence_init(self->divergence, &self->windows[ST_GOOD].replay.ranks.items[rank].log,
                            &self->windows[ST_BAD].replay.ranks.items[rank].log);
+    if (self->divergence)
+        self->divergence->unwritten = &self->windows[ST_BAD].trace->unwritten;
 }
 
 static void focus_on_number(search *self, int64_t number)
@@ -414,6 +417,34 @@ static bool look_behind_failure(search *self, st_error *error)
     return true;
 }
 
+/* Compares the runs again if they part only where any two would. */
+static bool pass_over_unwritten(search *self, st_difference *difference, bool *bad_failed, st_error *error)
+{
+    const st_parting *first = &difference->first;
+    if (!difference->count || first->place.step > 0 || first->point != STEPTRACE_SNAPSHOT ||
+        first->role != STEPTRACE_BUFFER)
+        return true;
+    st_verdict *verdict = self->verdict;
+    st_window *bad = &self->windows[ST_BAD];
+    st_verdict again = {0};
+    if (!st_window_show(bad, 0, 0, verdict, error))
+        return false;
+    const char *name = st_find_unwritten_buffers(&bad->replay, &bad->trace->unwritten);
+    if (!name)
+        return true;
+    st_verdict_note(&again,
+                    st_format("Buffers that start with unwritten memory, such as %s, count only where "
+                              "they are read.",
+                              name));
+    again.trials = verdict->trials;
+    again.steps_run = verdict->steps_run;
+    st_verdict_free(verdict);
+    *verdict = again;
+    st_difference_free(difference);
+    *difference = (st_difference){0};
+    return st_diff(verdict, difference, self->windows[ST_GOOD].trace, bad->trace, bad_failed, error);
+}
+
 bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_replay_options *options,
                    st_error *error)
 {
@@ -422,7 +453,8 @@ bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_
     st_request request = {.options = *options, .host_events = true};
     search self = {verdict, &difference,
                    .windows = {{.trace = good, .request = request}, {.trace = bad, .request = request}}};
-    bool done = st_diff(verdict, &difference, good, bad, &bad_failed, error);
+    bool done = st_diff(verdict, &difference, good, bad, &bad_failed, error) &&
+                pass_over_unwritten(&self, &difference, &bad_failed, error);
     if (done && !difference.count && bad_failed) {
         done = explain_failure_alone(verdict, bad, options,
                                      st_format("The runs' records agree for as long as both go on."), error);

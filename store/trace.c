@@ -252,6 +252,7 @@ void st_trace_close(st_trace *trace)
     for (size_t i = 0; i < trace->damage.count; i++)
         free(trace->damage.items[i].message);
     free(trace->damage.items);
+    st_map_free(&trace->unwritten);
 }
 
 const st_rank *st_trace_rank(const st_trace *trace, int64_t number)

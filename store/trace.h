@@ -31,6 +31,10 @@ typedef struct {
     /* Whoever sets this answers for what is left out: see store/damage.h. */
     bool tolerates_damage;
     ST_ARRAY(st_damage) damage;
+
+    /* The keys of buffers that a replay has shown to start with unwritten memory. Runs differ in them anyway.
+     */
+    st_map unwritten;
 } st_trace;
 
 /* What a `record` knows of a run that others may join. */
