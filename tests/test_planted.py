@@ -1,0 +1,57 @@
+"""Generated faults, of which `tests/planted/count.py` judges hundreds."""
+
+import sys
+
+import pytest
+from support import ROOT, slow
+
+sys.path.insert(0, str(ROOT / "tests" / "planted"))
+from count import all_names
+from generator import draw, script, truth
+from judge import judge_fault, judge_healthy
+from runner import run_case
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "race-0",
+        "non_finite-4",
+        slow("replica_drift-1"),  # after the ranks have read their own losses
+        slow("replica_drift-2"),  # at a hyperparameter's line
+        slow("replica_drift-3"),  # at a draw
+        slow("stuck-4"),  # the logs do not show who waits for the stuck kernel
+    ],
+)
+def test_verdict_is_exact(tmp_path, name):
+    result = run_case(name, tmp_path / name)
+    assert (result["outcome"], result["why"]) == ("exact", "")
+
+
+def test_every_case_is_a_script_with_a_line_to_blame():
+    for name in all_names():
+        case = draw(name)
+        compile(script(case, False)[0], name, "exec")
+        text = script(case, True)[0]
+        compile(text, name, "exec")
+        assert "#@" not in text
+        assert text.splitlines()[truth(case).get("line", 1) - 1].strip()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "changes", "outcome"),
+    [
+        ("found", {}, "exact"),
+        ("found", {"step": 4}, "wrong"),
+        ("found", {"module": "Net.layers.0"}, "wrong"),
+        ("found", {"source": {"file": "operators.py", "line": 7}}, "wrong"),
+        ("found", {"source": None}, "missed"),
+        ("inconclusive", {}, "missed"),
+        ("clean", {}, "wrong"),
+    ],
+)
+def test_judge(verdict, changes, outcome):
+    right = {"step": 3, "source": {"file": "bad.py", "line": 7}, "module": "Net.layers.1", "summary": ""}
+    given = {"verdict": verdict, "reason": "why", "findings": [right | changes, right]}
+    assert judge_fault(given, {"step": 3, "line": 7, "module": "layers.1"})[0] == outcome
+    assert judge_healthy([given])[0] == {"clean": "exact", "found": "wrong"}.get(verdict, "missed")
