@@ -254,8 +254,7 @@ static void conclude(const judge *self)
             verdict,
             st_format(
                 "The time limit ended a repeat, which does not count. If it hung, add --hang-timeout."));
-    for (size_t i = 0; i < repeats->notes.count; i++)
-        st_verdict_note(verdict, st_format("%s", repeats->notes.items[i]));
+    st_verdict_copy_notes(verdict, &repeats->notes);
     if (repeats->kept.count == 0) {
         st_verdict_give_up(
             verdict, st_format(repeats->astray ? "no repeat got to the step" : "no repeat ended in time"));

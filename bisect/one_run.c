@@ -192,8 +192,7 @@ bool st_bisect_one(st_verdict *verdict, st_trace *trace, const st_replay_options
         st_outcome_read(&outcome, trace, error) && (!outcome.is_partial || st_refuse_damaged(trace, error));
     verdict->symptom = outcome.symptom;
     outcome.symptom = (st_symptom){0};
-    for (size_t i = 0; i < outcome.notes.count; i++)
-        st_verdict_note(verdict, st_format("%s", outcome.notes.items[i]));
+    st_verdict_copy_notes(verdict, &outcome.notes);
     for (size_t i = 0; i < outcome.waits.count; i++)
         ST_ADD(verdict->waits, st_format("%s", outcome.waits.items[i]));
     st_search self = {verdict, trace, &outcome, .window = {.trace = trace, .request.options = *options}};

@@ -21,8 +21,7 @@ bool st_window_show(st_window *window, int64_t last, int64_t depth, st_verdict *
     verdict->fidelity = replay->fidelity > verdict->fidelity ? replay->fidelity : verdict->fidelity;
     if (replay->varying && !verdict->varying)
         verdict->varying = st_describe_event(&replay->varying_log, replay->varying);
-    for (size_t i = 0; i < replay->notes.count; i++)
-        st_verdict_note(verdict, st_format("%s", replay->notes.items[i]));
+    st_verdict_copy_notes(verdict, &replay->notes);
     return true;
 }
 

@@ -62,6 +62,9 @@ bool st_parse_arguments(st_arguments *arguments, const st_command *command, int 
 /* Opens the attempt that was asked for in one of the traces. Close it even if this fails. */
 bool st_open_argument(st_trace *trace, const st_arguments *arguments, size_t index, st_error *error);
 
+/* Refuses an -o that exists or cannot be made, before anything has run. */
+bool st_check_new_path(const char *path, bool is_directory, st_error *error);
+
 static inline int st_exit_status(const st_verdict *verdict)
 {
     return verdict->conclusion == ST_CLEAN   ? ST_EXIT_OK

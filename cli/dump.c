@@ -4,30 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static const char *pattern;
 static bool stored_only;
-
-bool st_check_new_path(const char *path, st_error *error)
-{
-    struct stat status;
-    if (lstat(path, &status) == 0)
-        return st_fail(error, "%s exists, and is left as it is. Next: choose another name after -o", path);
-    st_path directory;
-    return (errno == ENOENT && st_path_set(directory, "%s", path) && access(dirname(directory), W_OK) == 0) ||
-           st_fail(error, "cannot write %s: %s. Next: choose another path after -o", path, strerror(errno));
-}
-
-int st_finish_extract(const st_arguments *arguments, const st_origin *origin, const st_extract *extract)
-{
-    (arguments->reporter == &st_json_reporter ? st_print_extract_json : st_print_extract)(origin, extract);
-    return extract->capture && extract->capture->replay.fidelity == ST_DIVERGED ? ST_EXIT_FINDING
-                                                                                : ST_EXIT_OK;
-}
 
 static bool write_file(const st_origin *origin, const st_extract *extract, st_error *error)
 {
@@ -106,7 +87,7 @@ static bool check_options(const st_arguments *arguments, st_error *error)
     if (has_event + arguments->list + (pattern != NULL) > 1 || (arguments->list && arguments->output) ||
         (has_event && stored_only))
         return st_fail(error, "those options do not go together. Next: steptrace dump --help");
-    return !arguments->output || st_check_new_path(arguments->output, error);
+    return !arguments->output || st_check_new_path(arguments->output, false, error);
 }
 
 static int run(const st_arguments *arguments, st_error *error)

@@ -18,11 +18,11 @@ static bool read_events(st_trace *trace, const st_arguments *arguments, st_log *
     ST_EACH_ENTRY (entry, log)
         if (st_entry_is_event(entry))
             return true;
-    return st_fail(error,
-                   "%s holds no events of step %" PRId64
-                   ": only record --events stores them. Next: steptrace "
-                   "replay %s --step %" PRId64 " --list",
-                   trace->store.shown, arguments->step, trace->store.shown, arguments->step);
+    return st_fail(
+        error,
+        "%s holds no events of step %" PRId64 ": only record --events stores them. Next: steptrace "
+        "replay %s --step %" PRId64 " --list",
+        trace->store.shown, arguments->step, st_quote_path(trace->store.shown).text, arguments->step);
 }
 
 static int list_pack(const st_arguments *arguments, st_error *error)

@@ -13,8 +13,7 @@ static double time_limit;
 
 static bool repeat(st_flakiness *result, st_trace *trace, const st_arguments *arguments, st_error *error)
 {
-    if (arguments->rank >= 0 && !(st_check_rank(trace, arguments->rank, error) &&
-                                  st_can_run_alone(trace, arguments->step, arguments->rank, error)))
+    if (arguments->rank >= 0 && !st_can_run_alone(trace, arguments->step, arguments->rank, error))
         return false;
     st_request request = {.options = arguments->replay,
                           .first = arguments->step,
@@ -39,7 +38,7 @@ static int run(const st_arguments *arguments, st_error *error)
     st_flakiness result = {0};
     bool ran = st_open_argument(&trace, arguments, 0, error) && repeat(&result, &trace, arguments, error);
     if (ran)
-        (arguments->reporter == &st_json_reporter ? st_print_flakiness_json : st_print_flakiness)(&result);
+        st_report_flakiness(arguments->reporter, &result);
     int status = ran ? st_exit_status(&result.verdict) : -1;
     st_flakiness_free(&result);
     st_trace_close(&trace);

@@ -90,7 +90,8 @@ static int run(const st_arguments *arguments, st_error *error)
     }
     st_trace trace;
     st_pack_order order = {arguments->output, arguments->step, arguments->rank, keep, arguments->replay};
-    bool made = st_open_argument(&trace, arguments, 0, error) && st_pack_make(&trace, &order, error);
+    bool made = st_open_argument(&trace, arguments, 0, error) &&
+                st_check_new_path(order.path, false, error) && st_pack_make(&trace, &order, error);
     st_trace_close(&trace);
     if (made && arguments->reporter == &st_json_reporter)
         st_say("%s contains the model's weights and training data", arguments->output);

@@ -21,7 +21,7 @@ bool st_is_pack_device(const char *text);
     }
 
 #define ST_PACK_HELP \
-    "\nA pack runs with PyTorch alone, in the Python beside this command or the one after --.\n" \
+    "\nA pack runs with PyTorch alone, in the Python that has steptrace, or the one after --.\n" \
     "  --device cpu     run a GPU's step on the CPU, as happens where there is no GPU\n" \
     "  --import MODULES import these, to run the custom operators that they register\n"
 

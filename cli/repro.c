@@ -71,7 +71,7 @@ static bool write_files(const char *path, const st_capture *capture, st_error *e
 static int run(const st_arguments *arguments, st_error *error)
 {
     const char *output = arguments->output;
-    if (!(output ? st_check_new_path(output, error)
+    if (!(output ? st_check_new_path(output, true, error)
                  : st_fail(error, "repro needs -o DIR. Next: steptrace repro --help")))
         return -1;
     st_origin origin;

@@ -1,8 +1,6 @@
-#include "base/text.h"
 #include "cli/cli.h"
+#include "replay/alone.h"
 #include "report/fix.h"
-
-#include <inttypes.h>
 
 static bool jumps;
 
@@ -12,9 +10,7 @@ static bool check_options(const st_trace *trace, const st_arguments *arguments, 
         return st_fail(error, "--jump and --no-jump contradict each other. Next: leave one out");
     if (arguments->step >= 0 && arguments->from > arguments->step)
         return st_fail(error, "--from is later than --step. Next: steptrace try --help");
-    return arguments->rank < 0 || st_trace_rank(trace, arguments->rank) ||
-           st_fail(error, "%s has no rank %" PRId64 ". Next: steptrace show %s", trace->store.shown,
-                   arguments->rank, st_quote_path(trace->store.shown).text);
+    return arguments->rank < 0 || st_check_rank(trace, arguments->rank, error);
 }
 
 static int run(const st_arguments *arguments, st_error *error)
@@ -29,7 +25,7 @@ static int run(const st_arguments *arguments, st_error *error)
     bool done = st_open_argument(&trace, arguments, 0, error) && check_options(&trace, arguments, error) &&
                 st_try_fix(&fix, &trace, &request, error);
     if (done)
-        (arguments->reporter == &st_json_reporter ? st_print_fix_json : st_print_fix)(&fix);
+        st_report_fix(arguments->reporter, &fix);
     int status = done ? statuses[fix.fate] : -1;
     st_fix_free(&fix);
     st_trace_close(&trace);

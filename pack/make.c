@@ -9,12 +9,8 @@
 #include "replay/ending.h"
 #include "store/cursor.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 typedef struct {
     st_trace *trace;
@@ -23,17 +19,6 @@ typedef struct {
     st_request request;
     st_replay replay;
 } packer;
-
-static bool check_place(const char *path, st_error *error)
-{
-    struct stat status;
-    if (lstat(path, &status) == 0)
-        return st_fail(error, "%s exists, and is left as it is. Next: choose another name after -o", path);
-    st_path directory;
-    return (errno == ENOENT && st_path_set(directory, "%s", path) && path[strlen(path) - 1] != '/' &&
-            access(dirname(directory), W_OK) == 0) ||
-           st_fail(error, "cannot write %s: %s. Next: choose another path after -o", path, strerror(errno));
-}
 
 static bool find_verdict(packer *self, st_error *error)
 {
@@ -297,8 +282,7 @@ static bool write_pack(packer *self, st_error *error)
 bool st_pack_make(st_trace *trace, const st_pack_order *order, st_error *error)
 {
     packer self = {trace, order, .saved = {0}};
-    bool made = check_place(order->path, error) &&
-                (order->rank < 0 || st_check_rank(trace, order->rank, error)) && find_verdict(&self, error) &&
+    bool made = (order->rank < 0 || st_check_rank(trace, order->rank, error)) && find_verdict(&self, error) &&
                 choose_step(&self, error) && tape(&self, error) && write_pack(&self, error);
     st_replay_free(&self.replay);
     st_saved_free(&self.saved);

@@ -184,6 +184,6 @@ bool st_origin_capture(st_origin *origin, int64_t event, const char *hook, const
     *capture = (st_capture){0};
     st_request request = {.options = *options};
     request.options.debugging = (st_debugging){.has_rank = true, .has_event = event >= 0, .event = event};
-    request.variables = (const char *const[]){hook ? "STEPTRACE_HOOK" : ST_ENV_KEEP, hook ? hook : "1", NULL};
+    request.variables = (const char *const[]){hook ? ST_ENV_HOOK : ST_ENV_KEEP, hook ? hook : "1", NULL};
     return (origin->is_pack ? replay_pack : replay_trace)(origin, request, capture, error);
 }

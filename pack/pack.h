@@ -51,7 +51,7 @@ bool st_pack_has(const st_pack *pack, int64_t step, int64_t rank, st_error *erro
 st_finding st_pack_failure(const st_pack *pack);
 
 typedef struct {
-    const char *path;
+    const char *path;   /* which must not exist */
     int64_t step, rank; /* -1 for those of the verdict */
     const char *keep;   /* as for st_tape_record */
     st_replay_options options;

@@ -30,17 +30,14 @@ bool st_check_rank(const st_trace *trace, int64_t rank, st_error *error)
 
 char *st_command_for_step(const char *subcommand, const st_trace *trace, int64_t step, int64_t rank)
 {
-    char *path = st_quote((const char *[]){trace->store.shown, NULL});
     char attempt[48] = "";
     if (trace->attempts > 1)
         snprintf(attempt, sizeof attempt, " --attempt %" PRId64, trace->attempt);
     char which[48] = "";
     if (rank >= 0)
         snprintf(which, sizeof which, " --rank %" PRId64, rank);
-    char *command =
-        st_format("steptrace %s %s --step %" PRId64 "%s%s", subcommand, path, step, which, attempt);
-    free(path);
-    return command;
+    return st_format("steptrace %s %s --step %" PRId64 "%s%s", subcommand,
+                     st_quote_path(trace->store.shown).text, step, which, attempt);
 }
 
 bool st_refuse_ungathered(const st_trace *trace, const st_request *request, const char *reason,

@@ -75,10 +75,7 @@ void st_crew_expect_port(const st_crew *crew, unsigned port)
 {
     st_path path;
     st_path_set(path, "%s/" ST_SOCKET_FACTS "/tcp-%u", crew->scratch, port);
-    for (char *slash = path + strlen(crew->scratch); (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        mkdir(path, 0700);
-    }
+    st_make_parents(path);
     int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (file >= 0)
         close(file);

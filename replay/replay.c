@@ -245,10 +245,7 @@ static bool fall_back(replayer *self, st_error *error)
 
 static void add_once(st_strings *names, const char *name)
 {
-    for (size_t i = 0; i < names->count; i++)
-        if (strcmp(names->items[i], name) == 0)
-            return;
-    if (names->count < MOST_RESYNCED)
+    if (names->count < MOST_RESYNCED && !st_strings_contain(names, name))
         ST_ADD(*names, st_format("%s", name));
 }
 

@@ -100,11 +100,8 @@ void st_note_missing_variables(const st_log *launch, st_strings *notes)
     size_t count = 0;
     ST_EACH_VALUE (value, launch, launch_of(launch)) {
         const char *name = st_log_text(launch, value->name);
-        if (value->role != STEPTRACE_NOTE || getenv(name) || ++count > MOST_NAMES_SHOWN)
-            continue;
-        char *longer = st_format("%s%s%s", names ? names : "", names ? ", " : "", name);
-        free(names);
-        names = longer;
+        if (value->role == STEPTRACE_NOTE && !getenv(name) && ++count <= MOST_NAMES_SHOWN)
+            st_join(&names, ", ", name);
     }
     if (names)
         ST_ADD(*notes,

@@ -4,11 +4,9 @@
 #include "store/cursor.h"
 
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#define ENV_HOOK "STEPTRACE_HOOK"
 #define ENV_STEP "STEPTRACE_TAPE"
 
 typedef ST_ARRAY(const char *) words;
@@ -27,12 +25,12 @@ bool st_tape_record(st_replay *replay, st_trace *trace, const st_request *reques
     words variables = {0};
     const char *others = "";
     for (const char *const *pair = request->variables; pair && *pair; pair += 2) {
-        others = strcmp(pair[0], ENV_HOOK) == 0 ? pair[1] : others;
+        others = strcmp(pair[0], ST_ENV_HOOK) == 0 ? pair[1] : others;
         add_variable(&variables, pair[0], pair[1]);
     }
     char *hooks = st_format("_tape,%s", others);
     char *step = st_format("%" PRId64, request->last);
-    add_variable(&variables, ENV_HOOK, hooks);
+    add_variable(&variables, ST_ENV_HOOK, hooks);
     add_variable(&variables, ENV_STEP, step);
     add_variable(&variables, "STEPTRACE_TAPE_KEEP", keep);
     ST_ADD(variables, NULL);
@@ -105,15 +103,6 @@ static void plan_launch(st_log *launch)
     }
 }
 
-/* The interpreter of the environment that the command is installed in, if it has one. */
-static const char *usual_python(st_path path)
-{
-    st_path self;
-    bool is_beside = realpath("/proc/self/exe", self) && st_path_set(path, "%s/python", dirname(self)) &&
-                     access(path, X_OK) == 0;
-    return is_beside ? path : "python3";
-}
-
 /* An event of a run names its twin in `detail`, as in "212 ran". Those inside it follow it. */
 static void rename_events(st_log *run, const st_log *tape, const st_map *events, int64_t step)
 {
@@ -169,13 +158,14 @@ static bool run_plan(st_trial *result, const st_plan *plan, const st_runner *run
 {
     st_path script;
     st_path python;
+    st_installed_python(python);
     if (!st_installed_path(script, "python/run_tape.py", error))
         return false;
     words command = {0};
     for (char *const *word = runner->options.command; word && *word; word++)
         ST_ADD(command, *word);
     if (command.count == 0)
-        ST_ADD(command, usual_python(python));
+        ST_ADD(command, python);
     ST_ADD(command, script);
     ST_ADD(command, NULL);
     char *number = st_format("%" PRId64, step);

@@ -6,6 +6,9 @@
 #include "replay/replay.h"
 #include "replay/trial.h"
 
+/* The adapter's modules that observe each event, separated by commas. */
+#define ST_ENV_HOOK "STEPTRACE_HOOK"
+
 enum {
     ST_TAPE_ENTRY = 31
 };

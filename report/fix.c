@@ -19,7 +19,7 @@ static void print_coverage(const st_fix *fix)
            fix->recorded_data ? "the recorded" : "its own");
 }
 
-void st_print_fix(const st_fix *fix)
+static void print_text(const st_fix *fix)
 {
     static const char *const headlines[] = {"The failure is gone.", "The failure is still there.",
                                             "The job now fails in another way."};
@@ -41,7 +41,7 @@ void st_print_fix(const st_fix *fix)
         st_line(stdout, "Next: %s", fix->next);
 }
 
-void st_print_fix_json(const st_fix *fix)
+static void print_json(const st_fix *fix)
 {
     static const char *const fates[] = {"gone", "still_there", "replaced", "inconclusive"};
     ST_JSON_PRINT({"failure", st_json_text(fates[fix->fate])}, {"reason", st_json_text(fix->reason)},
@@ -52,4 +52,9 @@ void st_print_fix_json(const st_fix *fix)
                   {"recorded_data", json_object_new_boolean(fix->recorded_data)},
                   {"replays", st_json_count(fix->trials)}, {"notes", st_json_texts(&fix->notes)},
                   {"next", st_json_text(fix->next)});
+}
+
+void st_report_fix(const st_reporter *reporter, const st_fix *fix)
+{
+    (reporter == &st_json_reporter ? print_json : print_text)(fix);
 }

@@ -3,8 +3,8 @@
 #define ST_REPORT_FIX_H
 
 #include "bisect/fix.h"
+#include "report/report.h"
 
-void st_print_fix(const st_fix *fix);
-void st_print_fix_json(const st_fix *fix);
+void st_report_fix(const st_reporter *reporter, const st_fix *fix);
 
 #endif

@@ -17,7 +17,7 @@ static void print_way(const st_way *way)
                 symptom->source.code);
 }
 
-void st_print_flakiness(const st_flakiness *result)
+static void print_text(const st_flakiness *result)
 {
     if (result->passes + result->failures)
         st_heading(stdout, result->failures ? ST_ALARMING : ST_STRONG,
@@ -30,7 +30,7 @@ void st_print_flakiness(const st_flakiness *result)
     st_print_verdict(stdout, &result->verdict);
 }
 
-void st_print_flakiness_json(const st_flakiness *result)
+static void print_json(const st_flakiness *result)
 {
     json_object *ways = json_object_new_array();
     for (size_t i = 0; i < result->ways.count; i++) {
@@ -46,4 +46,9 @@ void st_print_flakiness_json(const st_flakiness *result)
                                  {"passes", st_json_count(result->passes)},
                                  {"failures", st_json_count(result->failures)},
                                  {"astray", st_json_count(result->astray)}, {"rate", rate}, {"ways", ways}));
+}
+
+void st_report_flakiness(const st_reporter *reporter, const st_flakiness *result)
+{
+    (reporter == &st_json_reporter ? print_json : print_text)(result);
 }

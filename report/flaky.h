@@ -3,8 +3,8 @@
 #define ST_REPORT_FLAKY_H
 
 #include "bisect/flaky.h"
+#include "report/report.h"
 
-void st_print_flakiness(const st_flakiness *result);
-void st_print_flakiness_json(const st_flakiness *result);
+void st_report_flakiness(const st_reporter *reporter, const st_flakiness *result);
 
 #endif

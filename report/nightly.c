@@ -37,12 +37,10 @@ void st_report_baseline(const st_reporter *reporter, const char *path, const st_
                           : "Next: steptrace record -o DIR -- CMD, and steptrace bisect DIR");
         return;
     }
-    char *quoted = st_quote((const char *[]){path, NULL});
     st_line(stdout, "%s holds %" PRId64 " steps in %.2f MB, of %s%.12s%s.", path, result->steps,
             (double)result->bytes / 1e6, checkout->commit.id[0] ? "commit " : "code outside git",
             checkout->commit.id, checkout->is_dirty ? " with uncommitted changes" : "");
-    st_line(stdout, "Next: steptrace check %s -- CMD", quoted);
-    free(quoted);
+    st_line(stdout, "Next: steptrace check %s -- CMD", st_quote_path(path).text);
 }
 
 static json_object *ruling_object(const st_ruling *ruling)

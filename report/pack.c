@@ -115,9 +115,7 @@ static void print_pack(const st_pack *pack)
     print_settings(&pack->log);
     print_applied(pack);
     puts("It contains the model's weights and training data. Share it only where those may go.");
-    char *path = st_quote((const char *[]){pack->shown, NULL});
-    st_line(stdout, "Next: steptrace replay %s", path);
-    free(path);
+    st_line(stdout, "Next: steptrace replay %s", st_quote_path(pack->shown).text);
 }
 
 static json_object *json_failure(const st_pack *pack)

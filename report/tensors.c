@@ -61,7 +61,7 @@ static void print_capture(const st_origin *origin, const st_capture *capture)
     st_print_lines(stdout, &replay->notes);
 }
 
-void st_print_extract(const st_origin *origin, const st_extract *extract)
+static void print_text(const st_origin *origin, const st_extract *extract)
 {
     if (extract->steps)
         print_steps(origin, extract->steps);
@@ -117,7 +117,7 @@ static json_object *values_json(const st_log *log)
     return list;
 }
 
-void st_print_extract_json(const st_origin *origin, const st_extract *extract)
+static void print_json(const st_origin *origin, const st_extract *extract)
 {
     const st_capture *capture = extract->capture;
     st_numbers ranks = list_ranks(origin);
@@ -130,4 +130,9 @@ void st_print_extract_json(const st_origin *origin, const st_extract *extract)
         {"replay", capture ? st_json_replay(origin->step, &capture->replay, false) : NULL},
         {"output", st_json_text(extract->output)}, {"script", st_json_text(extract->script)});
     free(ranks.items);
+}
+
+void st_report_extract(const st_reporter *reporter, const st_origin *origin, const st_extract *extract)
+{
+    (reporter == &st_json_reporter ? print_json : print_text)(origin, extract);
 }

@@ -3,6 +3,7 @@
 #define ST_REPORT_TENSORS_H
 
 #include "pack/origin.h"
+#include "report/report.h"
 
 /* Writes the values of a log's only entry as safetensors, into a file that is open. `capture` may be NULL. */
 bool st_write_safetensors(int file, const st_log *values, const st_origin *origin, const st_capture *capture,
@@ -17,7 +18,6 @@ typedef struct {
     const char *script; /* of a reproducer */
 } st_extract;
 
-void st_print_extract(const st_origin *origin, const st_extract *extract);
-void st_print_extract_json(const st_origin *origin, const st_extract *extract);
+void st_report_extract(const st_reporter *reporter, const st_origin *origin, const st_extract *extract);
 
 #endif

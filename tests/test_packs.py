@@ -30,12 +30,14 @@ def elsewhere(tmp_path_factory):
         spec = importlib.util.find_spec(name)
         source = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
         (packages / source.name).symlink_to(source)
-    shutil.copy(STEPTRACE, home / "bin")
-    shutil.copytree(Path(sys.prefix) / "lib" / "steptrace", home / "lib" / "steptrace", symlinks=True)
+    prefix = packages / "steptrace"  # where a wheel puts it
+    shutil.copytree(Path(sys.prefix) / "lib" / "steptrace", prefix / "lib" / "steptrace", symlinks=True)
+    (prefix / "bin").mkdir()
+    command = shutil.copy(STEPTRACE, prefix / "bin")
 
     def replay(pack, *flags, status=0, **variables):
         env = {"PATH": "/usr/bin:/bin", **variables}
-        result = run(home / "bin" / "steptrace", "replay", "--json", pack, *flags, cwd=home, env=env)
+        result = run(command, "replay", "--json", pack, *flags, cwd=home, env=env)
         assert result.returncode == status, result.stdout + result.stderr
         return json.loads(result.stdout)
 
