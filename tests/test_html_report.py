@@ -81,7 +81,7 @@ def test_nan_with_markup_in_every_name(visit, tmp_path):
     expect(page.locator("#verdict mark").first).to_contain_text("return x.exp()  # </pre><b>overflow</b>")
     expect(page.locator("#verdict pre").first).to_contain_text("def forward(self, x):")
     expect(page.locator("#verdict figcaption").first).to_contain_text(r"<b>é \x1b[2J.py")
-    expect(page.locator("#verdict")).to_contain_text(f"RuntimeError: {SHOWN} with [hidden]")
+    expect(page.locator("#verdict")).to_contain_text(f"RuntimeError: {SHOWN} with [hidden:HF_TOKEN]")
     expect(page.locator("header")).to_contain_text(r"<i>run\x07")
     chain = page.locator("#chain").text_content()
     assert re.search(f"aten.exp wrote inf.*reaches .*linear{re.escape(SHOWN)}.*Symptom", chain), chain

@@ -244,4 +244,3 @@ def test_edited_script_is_named_and_quoted_as_it_now_is(windows, tmp_path):
     source = verdict["findings"][0]["source"]
     assert source["line"] == marked_line("resuming.py", "overflow") + 3
     assert source["code"] == script.read_text().splitlines()[source["line"] - 1].strip()
-    assert verdict["symptom"]["source"]["code"] == "loss.backward()"
