@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from disturbance import Family, compiled
 from support import job, record
 
 
@@ -15,3 +16,16 @@ def healthy(tmp_path_factory):
 @pytest.fixture
 def copy(healthy, tmp_path):
     return shutil.copytree(healthy, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def steady(tmp_path_factory):
+    return compiled("steady.c", tmp_path_factory.mktemp("steady"), "-lsteptrace")
+
+
+@pytest.fixture
+def family(tmp_path):
+    made = Family(tmp_path)
+    yield made
+    made.end()
+    shutil.rmtree(made.trace, ignore_errors=True)  # a thousand of them would fill a disk

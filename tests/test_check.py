@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 import h5py
 import pytest
+from disturbance import eventually
 from repository import COMPILE, Repository, blamed
 from support import BUILD, ROOT, STEPTRACE, contents, launched, marked_line, record, run, slow, steptrace
 
@@ -217,7 +218,9 @@ def test_nothing_is_left_behind(repo, ending):
         assert process.returncode == -ending
     assert not any(Path("/proc", each).exists() for each in processes)
     assert not Path(f"/dev/shm/nightly-{processes[0]}").exists()
-    assert ending == signal.SIGKILL or not list(repo.scratch.iterdir())
+    if ending == signal.SIGKILL:
+        eventually(lambda: not list(repo.scratch.iterdir()))
+    assert not list(repo.scratch.iterdir())
 
 
 def test_processes_of_the_calling_shell_are_left_alone(repo):

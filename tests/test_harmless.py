@@ -13,23 +13,11 @@ import time
 from pathlib import Path
 
 import pytest
-from disturbance import IN_NAMESPACES, Family, compiled, eventually, need_namespaces, state_of
+from disturbance import IN_NAMESPACES, compiled, eventually, need_namespaces, state_of
 from support import STEPTRACE, environment, job, record, report, run
 
 EVERY_STEP = ("--snapshot-every", 1)
 DEFAULTS = ["env", "--default-signal"]  # the tests' own caller may ignore some
-
-
-@pytest.fixture(scope="module")
-def steady(tmp_path_factory):
-    return compiled("steady.c", tmp_path_factory.mktemp("steady"), "-lsteptrace")
-
-
-@pytest.fixture
-def family(tmp_path):
-    made = Family(tmp_path)
-    yield made
-    made.end()
 
 
 def disturbed(family, command, disturb, *flags, **options):

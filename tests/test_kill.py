@@ -11,7 +11,7 @@ from pathlib import Path
 
 import h5py
 import pytest
-from disturbance import IN_NAMESPACES, Family, compiled, eventually, need_namespaces, read_proc
+from disturbance import IN_NAMESPACES, eventually, need_namespaces, read_proc
 from support import STEPTRACE, assert_jumps_exactly, contents, job, record, report, run, slow, steptrace
 
 VICTIMS = ["job", "recorder", "record", "group", "group and recorder", "namespace"]
@@ -20,22 +20,9 @@ EVERY_STEP = ("--snapshot-every", 1)
 
 
 @pytest.fixture(scope="module")
-def steady(tmp_path_factory):
-    return compiled("steady.c", tmp_path_factory.mktemp("steady"), "-lsteptrace")
-
-
-@pytest.fixture(scope="module")
 def unkilled(tmp_path_factory, steady):
     trace = tmp_path_factory.mktemp("unkilled") / "run"
     return trace, record(trace, [steady, f"steps={STEPS}"], *EVERY_STEP).stdout
-
-
-@pytest.fixture
-def family(tmp_path):
-    made = Family(tmp_path)
-    yield made
-    made.end()
-    shutil.rmtree(made.trace, ignore_errors=True)
 
 
 def kill(family, process, victims, program):
@@ -104,15 +91,6 @@ def test_kill(family, steady, unkilled, seed):
     assert report("show", family.trace, status=0) == shown
     if shown["steps"] and seed % 5 == 0:
         assert report("replay", family.trace, "--step", shown["steps"] - 1, status=0)["fidelity"] == "exact"
-    with open(os.environ.get("KILL_TALLY", os.devnull), "a") as tally:
-        print(
-            seed,
-            victims.replace(" ", "_"),
-            shown["status"],
-            shown["steps"],
-            len(shown["snapshots"]),
-            file=tally,
-        )
 
 
 @pytest.mark.parametrize("seed", [seed if seed == 4 else slow(seed) for seed in range(20)])

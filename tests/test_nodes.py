@@ -405,7 +405,7 @@ def test_interrupted_replay_leaves_nothing_on_the_nodes(cluster, tmp_path, endin
     while processes_with(f"TMPDIR={scratch}") and time.monotonic() < deadline:
         time.sleep(0.1)
     assert processes_with(f"TMPDIR={scratch}") == []
-    assert len(list(scratch.iterdir())) == (ending == signal.SIGKILL)  # the killed command's own
+    assert not list(scratch.iterdir())
 
 
 def test_launcher_says_how_many_nodes_there_are(tmp_path):
