@@ -14,6 +14,7 @@ from steptrace import _native
 from steptrace._native import Kind, Role
 
 SPIKE, BAD_STEPS, OPERATORS = 5000.0, 3, ("aten.addmm", "aten.gelu", "aten.mul", "aten.sum")
+add = _native._bind("add", None, ctypes.c_void_p, *[ctypes.c_char_p] * 4)
 
 
 def log(place: _native.SiteStruct, *values: tuple[bytes, Role, float]) -> None:
@@ -21,7 +22,7 @@ def log(place: _native.SiteStruct, *values: tuple[bytes, Role, float]) -> None:
     for name, role, number in values:
         cell = ctypes.create_string_buffer(struct.pack("f", number))
         view = _native.VIEW.pack(_native.VIEW.size, role, 0, 4, 0, -1, ctypes.addressof(cell), 0, 0)
-        _native.add(entry, name, b"float32", view, None)
+        add(entry, name, b"float32", view, None)
     _native.commit(entry, 0, None)
 
 
