@@ -1,6 +1,7 @@
 #include "bisect/non_finite.h"
 
 #include "base/value.h"
+#include "store/cursor.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -237,12 +238,35 @@ static st_cause cause_of_test(const st_taint *taint, const st_entry *test)
     return cause.kind == ST_CAUSE_MASK ? (st_cause){0} : cause;
 }
 
+/* Such errors are not how a job objects to a number, unless they say so. */
+static bool is_about_something_else(const st_log *log, const st_entry *failure)
+{
+    return failure &&
+           fnmatch("@(Key|Type|Attribute|Name|UnboundLocal|Import|ModuleNotFound|OS|FileNotFound|Permission)"
+                   "Error",
+                   st_log_text(log, failure->name), FNM_EXTMATCH) == 0 &&
+           fnmatch("*@(nan|inf|finite)?([!a-z]*)", st_log_text(log, failure->error),
+                   FNM_EXTMATCH | FNM_CASEFOLD) != 0;
+}
+
+/* A job that went on to call its model, and ended in that pass, had put up with what it read before. */
+static size_t first_relevant(const st_log *log)
+{
+    const st_entry *call = NULL;
+    ST_EACH_ENTRY (entry, log)
+        call = entry->kind == STEPTRACE_CALL ? entry : entry->kind == STEPTRACE_BACKWARD ? NULL : call;
+    return call ? st_log_index(log, call) : 0;
+}
+
 st_cause st_taint_cause_of_failure(const st_taint *taint, const st_entry *failed)
 {
     const st_log *log = taint->flow.log;
     st_cause cause = failed ? cause_of_test(taint, failed) : (st_cause){0};
+    if (failed || is_about_something_else(log, st_find_entry(log, -1, STEPTRACE_FAILURE)))
+        return cause;
     size_t tried = 0;
-    for (size_t i = log->entries.count; !failed && !cause.kind && tried < HOST_READS_TRIED && i-- > 0;) {
+    size_t first = first_relevant(log);
+    for (size_t i = log->entries.count; !cause.kind && tried < HOST_READS_TRIED && i-- > first;) {
         const st_entry *entry = &log->entries.items[i];
         if (!st_entry_is_work(entry) || (tried > 0 && !(entry->flags & STEPTRACE_HOST_READ)))
             continue;

@@ -241,12 +241,22 @@ static bool repeats(const st_verdict *verdict, const st_finding *finding)
            strcmp(first->summary, finding->summary) == 0;
 }
 
+/* State that no replayed event wrote, and that is not what it was when the replay first saw it. */
+static bool has_changed_unseen(const search *self, st_origin origin)
+{
+    const st_flow *flow = &self->divergence->sides[origin.side].flow;
+    const st_value *first = origin.kind == ST_ORIGIN_OUTSIDE ? st_flow_name(flow, origin.value, false) : NULL;
+    return first && st_role_is_state_tensor(first->role) &&
+           !st_digest_equal(first->summary.digest, origin.value->summary.digest);
+}
+
 /* Where the origin is memory that no event accounts for, or a call that failed, the bad run alone may say
  * why. */
 static bool look_for_bug(search *self, st_origin origin, const st_entry *point, bool *found, st_error *error)
 {
     *found = false;
     if (origin.kind != ST_ORIGIN_UNSEEN && origin.kind != ST_ORIGIN_OPERAND &&
+        !has_changed_unseen(self, origin) &&
         !(origin.entry->flags & (STEPTRACE_FAILED | STEPTRACE_UNWRITTEN)))
         return true;
     return st_look_behind(&self->windows[ST_BAD], &self->divergence->sides[ST_BAD].flow, NULL, point,
