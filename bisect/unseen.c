@@ -225,10 +225,12 @@ const st_entry *st_unseen_candidates(const st_flow *flow, const bool *slice, con
     return routine;
 }
 
+/* A registered buffer may be a mask, or unwritten. */
 static bool has_trouble(const st_log *log, const st_entry *entry)
 {
     ST_EACH_VALUE (value, log, entry)
-        if (value->summary.nans || (value->role != STEPTRACE_READ && st_non_finite(&value->summary)))
+        if (value->role != STEPTRACE_BUFFER &&
+            (value->summary.nans || (value->role != STEPTRACE_READ && st_non_finite(&value->summary))))
             return true;
     return entry->flags & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED);
 }
