@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-import json
 import re
 import struct
 from pathlib import Path
