@@ -45,14 +45,14 @@ steptrace_part(report report PUBLIC pack nightly PRIVATE PkgConfig::JSONC)
 
 # Without contraction, every instruction set gives the same statistics.
 set_source_files_properties(base/leaf.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
-function(steptrace_leaf name flag)
+function(steptrace_leaf name)
   add_library(${name} OBJECT base/leaf.c)
-  target_compile_options(${name} PRIVATE ${flag})
+  target_compile_options(${name} PRIVATE ${ARGN})
   target_compile_definitions(${name} PRIVATE ST_LEAF_NAME=st_${name})
   target_sources(base PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  steptrace_leaf(leaf_avx2 -mavx2)
+  steptrace_leaf(leaf_avx2 -mavx2 -mfma)
   steptrace_leaf(leaf_avx512 -mavx512bw)
 endif()
 

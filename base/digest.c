@@ -40,7 +40,7 @@ static st_leaf_function *best_leaf_function(void)
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512bw"))
         return st_leaf_avx512;
-    if (__builtin_cpu_supports("avx2"))
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return st_leaf_avx2;
 #endif
     return st_leaf_baseline;

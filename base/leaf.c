@@ -1,7 +1,11 @@
 #include "base/leaf.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <string.h>
+#ifdef __FMA__
+#include <immintrin.h>
+#endif
 
 #define XXH_INLINE_ALL
 #define XXH_PREFETCH_DIST 4096
@@ -15,6 +19,7 @@
 enum {
     LANES = 32,
     FETCH_STRETCH = 2 * XXH_PREFETCH_DIST / 4, /* in floats */
+    MEASURED_LEAVES = 1 << 14,
     INFINITY_BITS = 0x7f800000
 };
 
@@ -22,6 +27,24 @@ typedef struct {
     double squares[LANES];
     int32_t tops[LANES]; /* the largest magnitudes' bits, which order as the numbers do */
 } float_sums;
+
+/* Adds a float to each lane. Its square is exact as a double, so fusing changes nothing. */
+static inline void add_squares(double *restrict squares, const char *restrict bytes)
+{
+#if defined __FMA__ && !defined __AVX512F__
+    /* The compiler would load eight and then split them, which takes twice as long. */
+    for (size_t lane = 0; lane < LANES; lane += 4) {
+        __m256d values = _mm256_cvtps_pd(_mm_loadu_ps((const void *)(bytes + 4 * lane)));
+        _mm256_storeu_pd(squares + lane, _mm256_fmadd_pd(values, values, _mm256_loadu_pd(squares + lane)));
+    }
+#else
+    for (size_t lane = 0; lane < LANES; lane++) {
+        float value;
+        memcpy(&value, bytes + 4 * lane, 4);
+        squares[lane] += (double)value * value;
+    }
+#endif
+}
 
 /* This pass reads from the cache, so it also fetches the first half of each stretch of `ahead`, the next
  * leaf. The hash fetches each second half while it works on the first, and so memory is never idle. */
@@ -31,14 +54,12 @@ static inline void add_floats(float_sums *restrict sums, const char *restrict by
     for (size_t i = 0; i < count; i += LANES) {
         __builtin_prefetch(ahead + 4 * (i - i % FETCH_STRETCH) + 2 * (i % FETCH_STRETCH), 0, 2);
         for (size_t lane = 0; lane < LANES; lane++) {
-            float value;
             int32_t bits;
-            memcpy(&value, bytes + 4 * (i + lane), 4);
             memcpy(&bits, bytes + 4 * (i + lane), 4);
             bits &= INT32_MAX;
             sums->tops[lane] = bits > sums->tops[lane] ? bits : sums->tops[lane];
-            sums->squares[lane] += (double)value * value;
         }
+        add_squares(sums->squares, bytes + 4 * i);
     }
 }
 
@@ -121,9 +142,49 @@ static void measure_each(const char *bytes, size_t size, st_number number, st_le
     *leaf = sums;
 }
 
+/* Measuring takes as long as hashing, and most leaves are seen again unchanged: by each operator that
+ * reads them. Threads share this table without a lock, since a torn row fails its check. */
+static struct {
+    _Atomic uint64_t check, squares, peak;
+} measured[MEASURED_LEAVES];
+
+static uint64_t check_of(uint64_t key, const uint64_t sums[2])
+{
+    return XXH3_64bits_withSeed(sums, 2 * sizeof *sums, key);
+}
+
+static bool recall(uint64_t key, st_leaf *leaf)
+{
+    size_t at = key % MEASURED_LEAVES;
+    uint64_t sums[2] = {atomic_load_explicit(&measured[at].squares, memory_order_relaxed),
+                        atomic_load_explicit(&measured[at].peak, memory_order_relaxed)};
+    if (atomic_load_explicit(&measured[at].check, memory_order_relaxed) != check_of(key, sums))
+        return false;
+    memcpy(&leaf->squares, &sums[0], sizeof *sums);
+    memcpy(&leaf->peak, &sums[1], sizeof *sums);
+    return true;
+}
+
+static void remember(uint64_t key, const st_leaf *leaf)
+{
+    size_t at = key % MEASURED_LEAVES;
+    uint64_t sums[2];
+    memcpy(&sums[0], &leaf->squares, sizeof *sums);
+    memcpy(&sums[1], &leaf->peak, sizeof *sums);
+    atomic_store_explicit(&measured[at].squares, sums[0], memory_order_relaxed);
+    atomic_store_explicit(&measured[at].peak, sums[1], memory_order_relaxed);
+    atomic_store_explicit(&measured[at].check, check_of(key, sums), memory_order_relaxed);
+}
+
 void ST_LEAF_NAME(const void *bytes, size_t size, st_number number, st_leaf *leaf)
 {
     *leaf = (st_leaf){.hash = XXH3_64bits(bytes, st_leaf_padded(size))};
-    if (number != ST_OPAQUE && !measure_quickly(bytes, st_leaf_padded(size), number, leaf))
+    uint64_t key = leaf->hash + number;
+    bool is_full = size == ST_LEAF_SIZE;
+    if (number == ST_OPAQUE || (is_full && recall(key, leaf)))
+        return;
+    if (!measure_quickly(bytes, st_leaf_padded(size), number, leaf))
         measure_each(bytes, size, number, leaf);
+    if (is_full && leaf->nans + leaf->positive_infinities + leaf->negative_infinities == 0)
+        remember(key, leaf);
 }

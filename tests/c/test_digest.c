@@ -34,7 +34,7 @@ TEST(instruction_sets_agree)
 {
     assert_like_baseline(st_leaf_baseline);
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2"))
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         assert_like_baseline(st_leaf_avx2);
     if (__builtin_cpu_supports("avx512bw"))
         assert_like_baseline(st_leaf_avx512);

@@ -35,6 +35,22 @@ TEST(non_finite_numbers_are_counted_apart)
     assert_mixed((uint8_t[]){0x42, 0xc4, 0xfc, 0x7e, 0x7c, 0x7c}, ST_E5M2);
 }
 
+TEST(a_leaf_that_is_seen_again_is_measured_as_what_it_is_now)
+{
+    enum {
+        COUNT = 16384
+    };
+    static float numbers[COUNT];
+    numbers[9] = -2;
+    for (int again = 0; again < 2; again++) {
+        assert_finite_part(summarise_array(numbers, COUNT, ST_F32), 2, 2);
+        assert_finite_part(summarise_array(numbers, COUNT, ST_I32), 0x1p30, 0x1p30);
+    }
+    numbers[5] = INFINITY;
+    for (int again = 0; again < 2; again++)
+        assert_bad(summarise_array(numbers, COUNT, ST_F32), 0, 1, 0, 5);
+}
+
 TEST(leaves_add_up)
 {
     size_t count = 90002;
@@ -143,6 +159,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(non_finite_numbers_are_counted_apart),
+        cmocka_unit_test(a_leaf_that_is_seen_again_is_measured_as_what_it_is_now),
         cmocka_unit_test(leaves_add_up),
         cmocka_unit_test(first_bad_leads_back_to_coordinates),
         cmocka_unit_test(a_complex_number_is_one_element),
