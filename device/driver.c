@@ -4,6 +4,7 @@
 #include "device/device.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -18,9 +19,28 @@ st_dlsym_function *st_libc_dlsym(void)
     return (st_dlsym_function *)found;
 }
 
+static int count_loads(struct dl_phdr_info *first, size_t size, void *count)
+{
+    (void)size;
+    *(unsigned long long *)count = first->dlpi_adds;
+    return 1;
+}
+
+/* A miss searches the disk, so it holds until the job loads another library. */
+static void *find_driver(void)
+{
+    static atomic_ullong missed_at;
+    unsigned long long loads = 0;
+    dl_iterate_phdr(count_loads, &loads);
+    void *library = loads == missed_at ? NULL : dlopen(ST_DRIVER_LIBRARY, RTLD_NOW | RTLD_NOLOAD);
+    if (!library)
+        missed_at = loads;
+    return library;
+}
+
 static bool load(st_driver *driver)
 {
-    void *library = dlopen(ST_DRIVER_LIBRARY, RTLD_NOW | RTLD_NOLOAD);
+    void *library = find_driver();
     if (!library)
         return false;
     bool whole = true;

@@ -62,10 +62,15 @@ class Entry:
     def add(self, values: Iterable[Value], store: bool = True) -> "Entry":
         """Without `store`, only text and generators keep their bytes."""
         kept = -1 if store else ~_native.STORE
-        add_plain, is_watched = self.rows.add_plain, Entry.on_use is not None
+        rows, is_watched = self.rows, Entry.on_use is not None
         content: Any
         for name, role, content, flags in values:
-            if is_watched or not add_plain(label(name), role, content, -1, flags & kept):
+            kind = type(content)
+            if kind is str:
+                rows.add_text(label(name), role, content, flags)
+            elif kind is _memory.Memory and content.dtype == b"state":
+                rows.add(label(name), role, content, -1, flags)
+            elif is_watched or not rows.add_plain(label(name), role, content, -1, flags & kept):
                 self._add_any(label(name), role, _memory.of(content), flags, kept)
         self.rows.send()
         return self

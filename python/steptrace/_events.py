@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from . import _collectives, _forms, _native, _observers, _operands, _operators, _randomness
 from ._arrivals import Arrival, Arrivals
 from ._entry import Entry
-from ._guard import guarded
+from ._guard import guarded, hide_from_compiler
 from ._host import HostWatch
 from ._native import Kind, Phase
 from ._observers import Seen
@@ -22,6 +22,7 @@ from ._sites import Site
 
 # They pass a collective's result on, which may not have arrived, without looking at it.
 _HANDLE_RESULTS = {"_c10d_functional.wait_tensor", "_c10d_functional._wrap_tensor_autograd"}
+_NUMBERS = (bool, int, float, complex)
 _SENT = Argument("sent", b"sent", True, False)
 _RECEIVED = Argument("received", b"received", False, True)
 
@@ -45,6 +46,7 @@ class Events(TorchDispatchMode):
         self, points: Points, phase: Callable[[], Phase], module_call: CodeType, replaying: bool
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        hide_from_compiler(Events.__torch_dispatch__, callees_too=True)
         self.muted = False
         self.host: HostWatch | None = None
         self._points = points
@@ -59,6 +61,10 @@ class Events(TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         return True  # or torch.compile would silently run eagerly
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # it is hidden from it above, which costs nothing at each operator and imports nothing
+
     def install(self) -> None:
         torch._C._push_on_torch_dispatch_stack(self)
 
@@ -72,7 +78,7 @@ class Events(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
+        if types and any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # the subclass runs first, and its local operators come back here
         operator = None if self.muted else _operators.describe(func)
         if operator is None or operator.name in _HANDLE_RESULTS:
@@ -205,8 +211,9 @@ class Events(TorchDispatchMode):
             self._commit(pending, result, _native.UNWRITTEN)
             return
         self._operands.add_writes(pending.entry, operator, bound, result)
-        self._add_draw(pending)
-        is_host_read = isinstance(result, bool | int | float | complex)
+        if pending.generator is not None:
+            self._add_draw(pending)
+        is_host_read = isinstance(result, _NUMBERS)
         flags = _native.UNWRITTEN * allocates | _native.HOST_READ * is_host_read
         self._commit(pending, result, flags | _native.UNOBSERVED * operator.is_opaque)
 
@@ -216,7 +223,7 @@ class Events(TorchDispatchMode):
 
     def _add_draw(self, pending: _Pending) -> None:
         generator = pending.generator
-        state = b"" if generator is None else _randomness.state_of(generator)
+        state = _randomness.state_of(generator)
         if state == pending.state:
             return
         name = self._points.randomness.name_of(generator)

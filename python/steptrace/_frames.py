@@ -15,7 +15,7 @@ _INTERPRETER_FRAME, _STACK_TOP, _LOCALS_AND_STACK = 24, 64, 72
 
 
 def _store_locals(frame: FrameType) -> None:
-    ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+    ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
 
 
 def _release(frame: FrameType, copy: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """The places in torch where the adapter listens. Each wrapper calls the original exactly once."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -143,6 +144,20 @@ def _wrap_scaler_update(original: Original) -> Original:
     return update
 
 
+def _wrap_untraced(original: Original) -> Original:
+    """For a call of torch's that only the line tracer makes slow."""
+
+    def untraced(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not enter():
+            return original(*args, **kwargs)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            rank.lines.resume()
+
+    return untraced
+
+
 def fetch(original: Original, source: Any, notes: dict[str, Any]) -> Any:
     """Takes the next batch from `source`. `notes` lives as long as that does."""
     # An iterator from before a jump gives the wrong batch, so its operators say nothing.
@@ -231,6 +246,8 @@ def install(new_rank: Rank) -> None:
     replace(optimizer, "__init__", after(rank.add_optimizer))
     replace(optimizer, "__setstate__", after(rank.add_optimizer))
     optimizer.profile_hook_step = staticmethod(_wrap_step_maker(optimizer.profile_hook_step))  # type: ignore[method-assign]
+    if sys.version_info < (3, 12):
+        replace(optimizer, "zero_grad", _wrap_untraced)
     replace(torch.optim.lr_scheduler.LRScheduler, "__init__", after(roots.schedulers.add))
     replace(scaler, "__init__", after(roots.scalers.add))
     replace(scaler, "scale", wrap_scale)

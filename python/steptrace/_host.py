@@ -1,6 +1,8 @@
 """Finds the lines on which host code changes a generator, a hyperparameter or a mode."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
@@ -31,6 +33,12 @@ class HostWatch:
     def forget_changes(self) -> None:
         """After an operator's own draw, or a restore."""
         self._known = self._observe()
+
+    @contextlib.contextmanager
+    def excusing(self) -> Iterator[None]:
+        self.check()
+        yield
+        self.forget_changes()
 
     def check(self) -> None:
         """Whatever has changed, the line that was running did it."""

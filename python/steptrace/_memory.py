@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import struct
+import sys
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from torch.nn.parameter import is_lazy
 
 from . import _device, _native
 
+_ADDRESS_SPACE = (ctypes.c_char * sys.maxsize).from_address(0)
 _BYTES_HEADER = bytes.__basicsize__ - 1  # the size includes the zero after the last byte
 
 
@@ -134,8 +136,17 @@ def of_array(array: Any) -> Memory | None:
     return Memory(dtype_name(array.dtype), size, array.__array_interface__["data"][0], layout, 0, 0, array)
 
 
+def read(start: int, stop: int) -> bytes:
+    """ctypes.string_at, without its foreign call."""
+    return _ADDRESS_SPACE[start:stop]  # type: ignore[return-value]
+
+
+def address_of(data: bytes) -> int:
+    return id(data) + _BYTES_HEADER
+
+
 def of_bytes(data: Any, dtype: bytes, storage: int = 0) -> Memory:
-    address = id(data) + _BYTES_HEADER if type(data) is bytes else ctypes.addressof(data)
+    address = address_of(data) if type(data) is bytes else ctypes.addressof(data)
     return Memory(dtype, 1, address, (len(data), 1), storage, 0, data)
 
 

@@ -9,30 +9,39 @@ from . import _memory, _native, _operators, _randomness
 from ._entry import Entry
 from ._native import Role
 from ._operators import Bound, Operator
+from ._rows import Rows
+
+_READ, _WRITE = Role.READ, Role.WRITE
 
 
 class Operands:
     def __init__(self) -> None:
         self._scratch: set[int] = set()
 
-    def add(self, entry: Entry, label: bytes, role: Role, item: int, tensor: Any, flags: int = 0) -> None:
+    def _queue(self, rows: Rows, label: bytes, role: Role, item: int, tensor: Any, flags: int) -> None:
+        if rows.add_plain(label, role, tensor, item, flags, self._scratch):
+            return
         memory = _memory.of_tensor(tensor)
         if memory is not None and memory.storage not in self._scratch:
-            entry.add_operand(label, role, memory, item, flags)
+            rows.add(label, role, memory, item, flags)
+
+    def add(self, entry: Entry, label: bytes, role: Role, item: int, tensor: Any) -> None:
+        self._queue(entry.rows, label, role, item, tensor, 0)
+        entry.rows.send()
 
     def add_reads(self, entry: Entry, bound: Bound) -> None:
-        for argument, value in bound:
-            for item, tensor in _operators.tensors_in(value) if argument.is_read else ():
-                self.add(
-                    entry, argument.label, Role.READ, item, tensor, _native.IN_PLACE * argument.is_written
-                )
+        for (_, label, is_read, is_written), value in bound:
+            for item, tensor in _operators.tensors_in(value) if is_read else ():
+                self._queue(entry.rows, label, _READ, item, tensor, _native.IN_PLACE * is_written)
+        entry.rows.send()
 
     def add_writes(self, entry: Entry, operator: Operator, bound: Bound, result: Any) -> None:
         for index in operator.scratch_results:
             if isinstance(result, tuple) and index < len(result) and isinstance(result[index], torch.Tensor):
                 self._scratch.add(_memory.storages.number(result[index].untyped_storage()))
         for label, item, tensor in _operators.outputs(bound, result):
-            self.add(entry, label, Role.WRITE, item, tensor)
+            self._queue(entry.rows, label, _WRITE, item, tensor, 0)
+        entry.rows.send()
 
 
 def add_draw(entry: Entry, name: str, generator: Any, before: bytes, after: bytes) -> None:

@@ -1,7 +1,7 @@
 """What an operator reads and writes, from its schema and from what the schema leaves unsaid."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -49,6 +49,8 @@ _SCRATCH_RESULTS = {
     "_scaled_dot_product_cudnn_attention": (6, 7, 8),
 }
 _MOST_OPERANDS = 64
+_SCALARS = frozenset((type(None), bool, int, float, str))
+_LISTS = (list, tuple)
 
 
 class Argument(NamedTuple):
@@ -72,6 +74,8 @@ class Operator(NamedTuple):
     resizes: bool = False
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
+        if not kwargs:
+            return list(zip(self.arguments, args, strict=False))
         named = [(each, kwargs[each.name]) for each in self.arguments[len(args) :] if each.name in kwargs]
         return [*zip(self.arguments, args, strict=False), *named]
 
@@ -126,23 +130,28 @@ def describe_kernel(name: str, parameters: tuple[str, ...], count: int) -> Opera
     return Operator(name, arguments, False, False, False)
 
 
-def tensors_in(value: Any) -> Iterator[tuple[int, torch.Tensor]]:
+def tensors_in(value: Any) -> Sequence[tuple[int, torch.Tensor]]:
     """With each one's place in its list, or -1."""
-    if isinstance(value, torch.Tensor):
-        yield -1, value
-    elif isinstance(value, list | tuple):
-        yield from ((index, each) for index, each in enumerate(value) if isinstance(each, torch.Tensor))
+    if type(value) in _SCALARS:  # quicker than asking Tensor's metaclass
+        return ()
+    if isinstance(value, _LISTS):
+        return [
+            (index, each)
+            for index, each in enumerate(value)
+            if type(each) is not int and isinstance(each, torch.Tensor)
+        ]
+    return ((-1, value),) if isinstance(value, torch.Tensor) else ()
 
 
-def outputs(bound: Bound, result: Any) -> Iterator[tuple[bytes, int, torch.Tensor]]:
+def outputs(bound: Bound, result: Any) -> list[tuple[bytes, int, torch.Tensor]]:
     """All that an event wrote, with each tensor's label and its place in its list."""
     written = [(argument.label, value) for argument, value in bound if argument.is_written]
-    known = {id(value) for _, value in written}
+    known = {id(value) for _, value in written} if written else ()
     results = result if isinstance(result, tuple) else (result,)
     for index, value in enumerate(results):
         if id(value) not in known:
             written.append((b"result %d" % index if len(results) > 1 else b"result", value))
-    return ((label, item, tensor) for label, value in written for item, tensor in tensors_in(value))
+    return [(label, item, tensor) for label, value in written for item, tensor in tensors_in(value)]
 
 
 def _plain(value: object) -> str:
@@ -158,6 +167,6 @@ def scalars_of(bound: Bound) -> str:
     scalars = {
         argument.name: value
         for argument, value in bound
-        if value is not None and argument.name != "generator" and next(tensors_in(value), None) is None
+        if value is not None and argument.name != "generator" and not tensors_in(value)
     }
     return _dump(scalars) if scalars else ""

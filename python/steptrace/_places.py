@@ -1,6 +1,7 @@
 """Where an event happens: its line, module, phase and micro-batch."""
 
 import ctypes
+import functools
 import sys
 import threading
 from collections.abc import Callable
@@ -18,9 +19,15 @@ from ._sites import Site
 
 _ENGINE = torch.autograd.graph._engine_run_backward.__code__
 _next_node_number = torch._C._autograd._get_sequence_nr
+_BACKWARD, _UPDATE = Phase.BACKWARD, Phase.UPDATE
 _LOCATED = [
     getattr(_native.SiteStruct, name) for name in ("phase", "micro_batch", "line", "module", "file", "code")
 ]
+
+
+@functools.lru_cache(1 << 14)
+def _in_module(site: Site, module: str) -> Site:
+    return site._replace(module=module)
 
 
 class _PerThread(threading.local):
@@ -42,8 +49,9 @@ class Places:
         self.locator = _native.Locator(self._locate)
 
     def moment(self) -> tuple[Phase, int]:
-        phase = Phase.BACKWARD if torch._C._current_graph_task_id() != -1 else self._phase()
-        return phase, max(0, self._points.micro_batch - (phase is Phase.UPDATE))
+        phase = _BACKWARD if torch._C._current_graph_task_id() != -1 else self._phase()
+        micro_batch = self._points.micro_batch
+        return phase, micro_batch - 1 if micro_batch and phase is _UPDATE else micro_batch
 
     def site(self) -> Site:
         """A backward operator gets its forward line, unless the user's own backward code runs it."""
@@ -52,18 +60,19 @@ class Places:
         user: FrameType | None = None
         module = None
         made_in = self._training_sites  # on a GPU, autograd's own thread runs the training thread's nodes
-        for frame in _sites.stack(sys._getframe(1)):
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and (user is None or module is None):
             code = frame.f_code
+            if code is _ENGINE:
+                made_in = own.forward_sites
+                break
             if code is self._module_call and module is None:
                 module = self._points.roots.module_name(frame.f_locals["module"])
             elif user is None and _sites.is_user_file(code.co_filename):
                 user = frame
-            elif code is _ENGINE:
-                made_in = own.forward_sites
-            if code is _ENGINE or (user is not None and module is not None):
-                break
+            frame = frame.f_back
         site = made_in.get(node._sequence_nr()) if node is not None and user is None else None
-        site = site or _sites.site_of(user or sys._getframe())._replace(module=module or "")
+        site = site or _in_module(_sites.site_of(user or sys._getframe()), module or "")
         newest = _next_node_number() - 1
         if node is None or torch.is_grad_enabled() or user is not None:
             for number in range(max(own.last_node + 1, newest - 16), newest + 1):

@@ -1,7 +1,6 @@
 """Every random number generator of the job: their states as bytes, and restoring them."""
 
 import _random
-import ctypes
 import json
 import random
 import struct
@@ -57,8 +56,6 @@ _TORCH_GENERATORS = (torch.Generator, _Parked)
 def _tracked() -> Iterator[tuple[str, Any]]:
     seen: set[int] = set()
     for module, label in _TRACKERS.items():
-        if module not in sys.modules:
-            continue
         tracker = getattr(sys.modules.get(module), "__dict__", {}).get("_CUDA_RNG_STATE_TRACKER")
         states = {} if id(tracker) in seen else getattr(tracker, "states_", {})
         seen.add(id(tracker))
@@ -97,7 +94,8 @@ def make(description: str) -> Any:
 def state_of(generator: Any) -> bytes:
     if isinstance(generator, _TORCH_GENERATORS):
         state = generator.get_state()
-        return ctypes.string_at(state.data_ptr(), state.numel())
+        start = state.data_ptr()
+        return _memory.read(start, start + state.numel())
     if isinstance(generator, random.Random):
         _, words, gauss = random.Random.getstate(generator)
         return _PYTHON_STATE.pack(*words, gauss is not None, gauss or 0.0)
@@ -107,7 +105,7 @@ def state_of(generator: Any) -> bytes:
 
 
 def _body(value: object, kind: type) -> bytes:
-    return ctypes.string_at(id(value) + object.__basicsize__, kind.__basicsize__ - object.__basicsize__)
+    return _memory.read(id(value) + object.__basicsize__, id(value) + kind.__basicsize__)
 
 
 def _fingerprint(generator: Any) -> object:
@@ -160,9 +158,11 @@ class Randomness:
         self._private = found if complete else self._private | found
 
     def generators(self) -> dict[str, Any]:
-        devices = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-        named = _GLOBALS | {f"torch.cuda:{index}": each for index, each in enumerate(devices)}
-        named.update(_tracked())
+        named = _GLOBALS.copy()
+        if torch.cuda.is_initialized():
+            named |= {f"torch.cuda:{index}": each for index, each in enumerate(torch.cuda.default_generators)}
+        if not sys.modules.keys().isdisjoint(_TRACKERS):
+            named.update(_tracked())
         if not self._private:
             return named
         shared = set(map(identity, named.values()))

@@ -6,7 +6,6 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -22,6 +21,7 @@ from ._host import HostWatch
 from ._lines import Lines
 from ._native import Kind, Phase
 from ._points import Points
+from ._tree import first_parameter
 
 _LAUNCHER_ERRORS = (
     "ChildFailedError",
@@ -29,6 +29,7 @@ _LAUNCHER_ERRORS = (
     "ProcessExitedException",
     "CalledProcessError",
 )
+_UNWATCHED = contextlib.nullcontext()
 
 
 class Rank:
@@ -119,15 +120,9 @@ class Rank:
         if not wishes and self.thread is not None:
             self.stop()
 
-    @contextlib.contextmanager
-    def _restoring(self) -> Iterator[None]:
+    def _restoring(self) -> contextlib.AbstractContextManager[None]:
         """What a replay overwrites is not the job's doing."""
-        host = self.events.host if self.events is not None else None
-        if host is not None:
-            host.check()
-        yield
-        if host is not None:
-            host.forget_changes()
+        return _UNWATCHED if self.events is None or self.events.host is None else self.events.host.excusing()
 
     def _describe(self) -> None:
         if not self._described:
@@ -208,8 +203,10 @@ class Rank:
         _native.progress()
         self.points.roots.add(module)
         name = self.points.roots.module_name(module)
-        first = next(module.parameters(), None) if name is not None and torch.is_grad_enabled() else None
-        if name is None or first is None or not self.attach():
+        if name is None or not torch.is_grad_enabled():
+            return None
+        first = first_parameter(module)
+        if first is None or not self.attach():
             return None
         _device.settle([first])
         arguments = {str(index): each for index, each in enumerate(args)} | kwargs

@@ -2,6 +2,7 @@
 
 import functools
 import struct
+from collections.abc import Container
 
 import torch
 
@@ -38,9 +39,17 @@ class Rows:
         self._owners: list[object] = []  # the library may read them until the commit
         self._reached: int | None = None  # the device that it was found to work on
 
-    def add_plain(self, name: bytes, role: int, tensor: torch.Tensor, item: int, flags: int) -> bool:
+    def add_plain(
+        self,
+        name: bytes,
+        role: int,
+        tensor: torch.Tensor,
+        item: int,
+        flags: int,
+        left_out: Container[int] = (),
+    ) -> bool:
         """What `add` does with _memory.of_tensor, for the usual tensor. False, having done nothing, for
-        any other."""
+        any other. `left_out` holds numbers of storages."""
         if type(tensor) not in _PLAIN:
             return False
         try:
@@ -59,6 +68,8 @@ class Rows:
             flags |= _native.ON_DEVICE
         storages = _memory.storages
         number = storages.number(tensor.untyped_storage()) if storages.active else 0
+        if number in left_out:
+            return True
         count = len(strides)
         view = _packer(count).pack(
             _VIEW_SIZE, role, flags, size, count, item, address, number, offset, *shape, *strides
@@ -75,6 +86,14 @@ class Rows:
         )
         self._parts += view, name, b"\0", dtype, b"\0"
         self._owners.append(owner)
+
+    def add_text(self, name: bytes, role: int, text: str, flags: int) -> None:
+        data = _native.encode(text)
+        view = _packer(1).pack(
+            _VIEW_SIZE, role, flags, 1, 1, -1, _memory.address_of(data), 0, 0, len(data), 1
+        )
+        self._parts += view, name, b"\0text\0"
+        self._owners.append(data)
 
     def send(self) -> None:
         """Tensors on the host are digested now."""

@@ -83,10 +83,13 @@ def _innermost(places: Iterable[tuple[str, int]]) -> Site:
 
 
 def site_of(frame: FrameType | None) -> Site:
-    for outer in stack(frame):
-        if is_user_file(outer.f_code.co_filename):
-            return site_at(outer.f_code.co_filename, outer.f_lineno or 0)
-    return _innermost((outer.f_code.co_filename, outer.f_lineno or 0) for outer in stack(frame))
+    outer = frame
+    while outer is not None:
+        path = outer.f_code.co_filename
+        if is_user_file(path):
+            return site_at(path, outer.f_lineno or 0)
+        outer = outer.f_back
+    return _innermost((each.f_code.co_filename, each.f_lineno or 0) for each in stack(frame))
 
 
 def site_of_error(error: BaseException) -> Site:

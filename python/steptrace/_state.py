@@ -42,6 +42,7 @@ class State:
         self._tree, self._contents = roots.walk()
         self.modules = list(zip(self._tree.modules, self._contents.modules, strict=True))
         self.engines = [(roots.module_name(each) or name, each) for name, each in roots.engines.items()]
+        self._optimizers = roots.optimizers.items()
 
     @cached_property
     def _displaced(self) -> dict[int, torch.Tensor]:
@@ -61,7 +62,7 @@ class State:
             for low, master in _deepspeed.whole_masters(engine):
                 if id(low) in found:
                     found[id(master)] = (found[id(low)][0] + ".master", master)
-        for prefix, optimizer in self._roots.optimizers.items():
+        for prefix, optimizer in self._optimizers:
             held = self._held(optimizer)
             if not all(map(found.__contains__, map(id, held))):
                 for index, each in enumerate(held):
@@ -81,7 +82,7 @@ class State:
         found = []
         for prefix, engine in self.engines:
             own = set(map(id, _deepspeed.optimizers(engine)))
-            optimizers = [(name, each) for name, each in self._roots.optimizers.items() if id(each) in own]
+            optimizers = [(name, each) for name, each in self._optimizers if id(each) in own]
             for flat in _deepspeed.flats(prefix, engine):
                 names = [
                     self._parameters.get(id(each), (f"{flat.name}[{place.start}:]",))[0]
@@ -92,7 +93,7 @@ class State:
 
     @cached_property
     def _tensor_ids(self) -> frozenset[int]:
-        held = (self._held(each) for _, each in self._roots.optimizers.items())
+        held = (self._held(each) for _, each in self._optimizers)
         own = chain(self._contents.parameters, self._contents.buffers, self._roots.tracked.values(), *held)
         masters = (*self._parameters, *self._flat_ids) if self.engines else ()
         return frozenset(chain(map(id, own), map(id, self._displaced.values()), masters))
@@ -107,11 +108,11 @@ class State:
 
     def _buffers(self) -> Iterator[tuple[str, dict[str, Any], str]]:
         for prefix, module in self.modules:
-            for key in module._buffers.keys():  # noqa: SIM118 (a scripted module has no dict)
+            for key, _ in module._buffers.items():
                 yield f"{prefix}.{key}", module._buffers, key
 
     def _hyperparameters(self) -> Iterator[Holder]:
-        for prefix, optimizer in self._roots.optimizers.items():
+        for prefix, optimizer in self._optimizers:
             for index, group in enumerate(optimizer.param_groups):
                 members = dict(group)
                 del members["params"]
@@ -194,10 +195,13 @@ class State:
         ]
 
     def observe(self) -> list[Value]:
-        values = self._observe_weights() + [value for flat in self._flats for value in flat.observe()]
-        buffers = values_of(self._tree.buffers, Role.BUFFER, self._contents.buffers, STORE | LONG_LIVED)
-        values += [each for each in buffers if each.content is not None]
-        for name, optimizer in self._roots.optimizers.items():
+        values = self._observe_weights()
+        if self.engines:
+            values += [value for flat in self._flats for value in flat.observe()]
+        if self._tree.buffers:
+            buffers = values_of(self._tree.buffers, Role.BUFFER, self._contents.buffers, STORE | LONG_LIVED)
+            values += [each for each in buffers if each.content is not None]
+        for name, optimizer in self._optimizers:
             values += self._observe_moments(name, optimizer)
         for role, holder in self._holders():
             values += holder.observe_whole(role)
@@ -272,7 +276,7 @@ class State:
             buffers[key] = merger.merge(
                 live, ["tensor", name, device if live is None else live.device], False
             )
-        for name, optimizer in self._roots.optimizers.items():
+        for name, optimizer in self._optimizers:
             for holder in (self._moments(name, optimizer), *_native_adam.holders(name, optimizer)):
                 holder.restore(recorded, merger)
         for _, holder in self._holders():

@@ -6,7 +6,6 @@ All else is read afresh, in loops that run inside the interpreter's C code.
 
 import operator
 import weakref
-from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -14,24 +13,37 @@ import torch
 
 Named = list[tuple[str, torch.nn.Module]]
 
-_tables_of = operator.attrgetter("_modules", "_parameters", "_buffers")
-_keys_of, _values_of = operator.methodcaller("keys"), operator.methodcaller("values")
+_children_of, _parameters_of, _buffers_of = map(operator.attrgetter, ("_modules", "_parameters", "_buffers"))
 
 
-def _values(tables: Iterable[Any]) -> list[Any]:
-    return list(chain.from_iterable(map(_values_of, filter(None, tables))))
+def first_parameter(module: torch.nn.Module) -> torch.Tensor | None:
+    """The first of parameters(), which names all that it passes. Most models have it in their first layer."""
+    inner: Any = module
+    each: torch.Tensor | None
+    for _ in range(8):
+        for each in inner._parameters.values():
+            if each is not None:
+                return each
+        inner = next(iter(inner._modules.values()), None)
+        if inner is None:
+            break
+    return next(module.parameters(), None)
 
 
 class Contents:
     """What some modules hold now. Parameters and buffers may be None."""
 
     def __init__(self, modules: list[torch.nn.Module]) -> None:
-        tables = list(chain.from_iterable(map(_tables_of, modules)))
-        keys = list(chain.from_iterable(map(_keys_of, filter(None, tables))))
-        self.shape = list(map(len, tables)), keys, list(map(id, _values(tables[0::3])))
+        tables = [*map(_children_of, modules), *map(_parameters_of, modules), *map(_buffers_of, modules)]
+        lengths, filled = list(map(len, tables)), list(filter(None, tables))
+        if set(map(type, filled)) != {dict}:  # as in a scripted module
+            filled = [dict(each.items()) for each in filled]
+        values = list(chain.from_iterable(map(dict.values, filled)))
+        start, end = sum(lengths[: len(modules)]), sum(lengths[: 2 * len(modules)])
+        self.shape = lengths, list(chain.from_iterable(filled)), list(map(id, values[:start]))
         self.modules = modules
-        self.parameters: list[torch.Tensor | None] = _values(tables[1::3])
-        self.buffers: list[torch.Tensor | None] = _values(tables[2::3])
+        self.parameters: list[torch.Tensor | None] = values[start:end]
+        self.buffers: list[torch.Tensor | None] = values[end:]
 
 
 class Tree:
@@ -40,8 +52,8 @@ class Tree:
     def __init__(self, models: Named, named: Named) -> None:
         modules = [module for _, module in named]
         self.modules = [name for name, _ in named]
-        self.parameters = [f"{name}.{key}" for name, module in named for key in _keys_of(module._parameters)]
-        self.buffers = [f"{name}.{key}" for name, module in named for key in _keys_of(module._buffers)]
+        self.parameters = [f"{name}.{key}" for name, module in named for key, _ in module._parameters.items()]
+        self.buffers = [f"{name}.{key}" for name, module in named for key, _ in module._buffers.items()]
         self._references = list(map(weakref.ref, modules))
         self._models = [(name, id(model)) for name, model in models]
         self._shape = Contents(modules).shape
