@@ -33,7 +33,7 @@ def changing(tmp_path_factory):
 
 def test_every_record_holds_the_tensors_of_its_step(changing):
     printed, recorded = changing
-    assert len(printed) == 28
+    assert len(printed) == 29
     for step, expected in enumerate(printed):
         rows = recorded[step, UPDATE]
         own = {name: row["norm"] for name, row in rows.items() if row["role"] in (WEIGHT, BUFFER)}
@@ -49,7 +49,7 @@ def test_settings_variables_and_generators_change_in_the_record_when_they_do_in_
     expected = {
         "modes": ["eval", "freeze"],
         "Adam.param_groups[0]": ["rate", "type"],
-        "__main__": ["attribute", "nested"],
+        "__main__": ["attribute", "nested", "function"],
         "python": ["python", "gauss", "cached gauss"],
         "numpy": ["normal", "cached normal"],
         **{name: ["generators", "cached halves"] for name in private},

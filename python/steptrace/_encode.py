@@ -22,6 +22,7 @@ from . import _in_flight, _memory, _objects, _randomness, _sites
 from ._entry import Value
 from ._native import BATCH, LONG_LIVED, STORE, Role
 from ._objects import NUMBERS, SEQUENCES, Sort
+from ._tree import first_parameter
 
 Node = Any
 SAME: Node = ["same"]
@@ -49,7 +50,7 @@ _SEQUENCE, _MAPPING, _FUNCTION, _CLASS = Sort.SEQUENCE, Sort.MAPPING, Sort.FUNCT
 class History:
     """What one path has held so far."""
 
-    __slots__ = ("children", "first", "keep", "last", "quiet", "varied", "version")
+    __slots__ = ("children", "first", "functions", "keep", "last", "quiet", "varied", "version")
 
     def __init__(self) -> None:
         self.first: Any = _UNSEEN
@@ -59,6 +60,7 @@ class History:
         self.children: dict[object, History] = {}
         self.keep = _CHANGES
         self.quiet: dict[object, object] = {}  # under `keep`, a child is SAME while it is this very object
+        self.functions: list[object] = []  # among those, which stay so only while they have no attributes
 
     def child(self, key: object) -> "History":
         found = self.children.get(key)
@@ -70,8 +72,9 @@ class History:
         self, keys: Collection[Any], items: Collection[Any], keep: Keep
     ) -> Iterable[tuple[Any, Any]]:
         """The children that need a look."""
-        if keep is not self.keep:
-            self.keep, self.quiet = keep, {}
+        functions = self.functions
+        if keep is not self.keep or len(functions) > len(self.quiet) or any(map(vars, functions)):
+            self.keep, self.quiet, self.functions = keep, {}, []
         pairs = zip(keys, items, strict=True)
         return compress(pairs, map(is_not, items, map(self.quiet.get, keys, repeat(_UNSEEN))))
 
@@ -122,6 +125,8 @@ class Encoder:
         node = self.encode(value, parent.child(key), path, keep, depth + 1)
         if node is SAME and _is_inert(value):
             parent.quiet[key] = value
+            if type(value) is types.FunctionType and not value.__dict__:
+                parent.functions.append(value)
         elif key in parent.quiet:
             del parent.quiet[key]
         return node
@@ -155,7 +160,7 @@ class Encoder:
         return self._object(value, sort, history, path, keep, depth)
 
     def _object(self, value: Any, sort: Sort, history: History, path: str, keep: Keep, depth: int) -> Node:
-        if sort is Sort.SCHEDULER or (sort is Sort.MODULE and next(value.parameters(), None) is not None):
+        if sort is Sort.SCHEDULER or (sort is Sort.MODULE and first_parameter(value) is not None):
             self.roots.append(value)
             return SAME
         in_batch = keep is _ALL and not self.is_state
@@ -266,11 +271,11 @@ def _is_inert(value: Any) -> bool:
     kind = type(value)
     if kind in _KEYS:
         return bool(value == value)  # a NaN counts as changed
-    if kind is types.FunctionType or issubclass(kind, type):
-        return not (kind is types.FunctionType and value.__closure__) and not _sites.is_user_module(
-            value.__module__
-        )
-    return kind is types.ModuleType
+    if kind is types.FunctionType:  # History watches for its first attribute
+        if value.__closure__ or value.__defaults__ or value.__kwdefaults__:
+            return False
+        return not value.__dict__ or not _sites.is_user_module(value.__module__)
+    return not _sites.is_user_module(value.__module__) if issubclass(kind, type) else kind is types.ModuleType
 
 
 def _number(value: Any) -> Node:

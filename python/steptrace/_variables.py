@@ -24,20 +24,18 @@ def _scopes(frame: FrameType, loop_code: set[int], targets: frozenset[str]) -> I
     for outer in _sites.stack(frame):
         code = outer.f_code
         is_users = _sites.is_user_file(code.co_filename)
+        if not is_users and id(code) not in loop_code:
+            continue
         home = outer.f_globals
         batch = targets if outer is frame else frozenset()
-        if (
-            code.co_name != "<module>"
-            and (is_users or id(code) in loop_code)
-            and code.co_qualname not in seen
-        ):
+        if code.co_name != "<module>" and code.co_qualname not in seen:
             seen.add(code.co_qualname)
             yield Holder(
                 code.co_qualname, _frames.read_locals(outer), partial(_frames.write_local, outer), batch
             )
             batch = frozenset()
         name = str(home.get("__name__"))
-        if (is_users or (code.co_name == "<module>" and id(code) in loop_code)) and name not in seen:
+        if (is_users or code.co_name == "<module>") and name not in seen:
             seen.add(name)
             yield Holder(name, _objects.without_dunders(home), home.__setitem__, batch)
 

@@ -48,6 +48,7 @@ def make_changes():
         "type": lambda: group.update(weight_decay=0.0),
         "attribute": lambda: setattr(config, "rate", 1.0),
         "nested": lambda: config.nested["items"][2].update(deep=3),
+        "function": lambda: setattr(report, "calls", 1),
         "python": random.random,
         "gauss": lambda: random.gauss(0, 1),
         "cached gauss": lambda: random.gauss(0, 1),
