@@ -8,7 +8,8 @@
 
 typedef struct {
     char text[2048];
-    bool damage; /* the cause is a damaged file, rather than bad usage or a missing trace */
+    bool damage;          /* the cause is a damaged file, rather than bad usage or a missing trace */
+    bool is_out_of_reach; /* a step is needed that a budget did not keep */
 } st_error;
 
 /* The arguments may include error->text itself. */

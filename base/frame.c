@@ -90,7 +90,21 @@ bool st_frame_write(int file, const st_log *log)
     (ST_RESERVE(array, (size) / sizeof *(array).items) && \
      ((array).count = (size) / sizeof *(array).items, true))
 
-static bool read_frame(int file, uint64_t offset, const frame_header *header, st_log *frame, st_error *error)
+/* Points the blobs at the frame's bytes, which begin at `offset` in the file. */
+static bool locate_blobs(st_log *frame, const char *path, uint64_t offset, uint64_t size, st_error *error)
+{
+    st_string file = st_log_intern(frame, path);
+    for (st_blob *blob = frame->blobs.items; blob < frame->blobs.items + frame->blobs.count; blob++) {
+        if (blob->file || blob->offset > size || blob->size > size - blob->offset)
+            return st_fail(error, "a blob points outside its bytes");
+        blob->file = file;
+        blob->offset += offset;
+    }
+    return true;
+}
+
+static bool read_frame(int file, const char *path, uint64_t offset, const frame_header *header, st_log *frame,
+                       st_error *error)
 {
     const uint64_t *sizes = header->sizes;
     if (!st_check_table_sizes(sizes[0] / sizeof(st_entry),
@@ -98,16 +112,18 @@ static bool read_frame(int file, uint64_t offset, const frame_header *header, st
         return false;
     if (!RESIZE(frame->entries, sizes[0]) || !RESIZE(frame->values, sizes[1]) ||
         !RESIZE(frame->blobs, sizes[2]) || !RESIZE(frame->layouts, sizes[3]) ||
-        !RESIZE(frame->strings, sizes[4]) || !RESIZE(frame->bytes, sizes[5]))
+        !RESIZE(frame->strings, sizes[4]) || !RESIZE(frame->bytes, path ? 0 : sizes[5]))
         return st_fail(error, "out of memory");
     struct iovec tables[TABLES];
     list_tables(frame, tables);
     for (size_t i = 0; i < TABLES; offset += tables[i++].iov_len)
         if (!st_read_at(file, tables[i].iov_base, tables[i].iov_len, offset))
             return st_fail(error, "%s", strerror(errno));
+    tables[TABLES - 1].iov_len = sizes[TABLES - 1];
     if (header_of(tables).header_hash != header->header_hash)
         return st_fail(error, "a frame does not match its checksum");
-    return st_log_adopt(frame, error);
+    return (!path || locate_blobs(frame, path, offset, sizes[TABLES - 1], error)) &&
+           st_log_adopt(frame, error);
 }
 
 /* The size of a frame's tables, or more than `room` if they do not fit in it. */
@@ -120,7 +136,8 @@ static uint64_t body_size(const frame_header *header, uint64_t room)
 }
 
 /* Moves `offset` past the frame there, or to `end` if no whole one is left. */
-static bool read_next(int file, uint64_t *offset, uint64_t end, st_log *frame, st_error *error)
+static bool read_next(int file, const char *path, uint64_t *offset, uint64_t end, st_log *frame,
+                      st_error *error)
 {
     frame_header header;
     uint64_t body = *offset + sizeof header;
@@ -136,16 +153,16 @@ static bool read_next(int file, uint64_t *offset, uint64_t end, st_log *frame, s
     if (size > end - body)
         return true;
     *offset = body + size;
-    return read_frame(file, body, &header, frame, error);
+    return read_frame(file, path, body, &header, frame, error);
 }
 
-bool st_frames_read(int file, uint64_t offset, st_log *log, st_error *error)
+static bool read_all(int file, const char *path, uint64_t offset, st_log *log, st_error *error)
 {
     struct stat status;
     bool read = fstat(file, &status) == 0 || st_fail(error, "%s", strerror(errno));
     while (read && offset < (uint64_t)status.st_size) {
         st_log frame = {0};
-        read = read_next(file, &offset, (uint64_t)status.st_size, &frame, error);
+        read = read_next(file, path, &offset, (uint64_t)status.st_size, &frame, error);
         for (size_t i = 0; read && i < frame.entries.count; i++)
             st_log_copy_entry(log, &frame, &frame.entries.items[i]);
         st_log_free(&frame);
@@ -153,12 +170,22 @@ bool st_frames_read(int file, uint64_t offset, st_log *log, st_error *error)
     return read && (!log->exhausted || st_fail(error, "out of memory"));
 }
 
+bool st_frames_read(int file, uint64_t offset, st_log *log, st_error *error)
+{
+    return read_all(file, NULL, offset, log, error);
+}
+
+bool st_frames_locate(int file, const char *path, st_log *log, st_error *error)
+{
+    return read_all(file, path, 0, log, error);
+}
+
 bool st_frames_check_label(int file, const char *label, st_error *error)
 {
     struct stat status;
     st_log frame = {0};
     bool read = (fstat(file, &status) == 0 || st_fail(error, "%s", strerror(errno))) &&
-                read_next(file, &(uint64_t){0}, (uint64_t)status.st_size, &frame, error);
+                read_next(file, NULL, &(uint64_t){0}, (uint64_t)status.st_size, &frame, error);
     if (read && frame.entries.count == 0 && frame.strings.count > 1 &&
         strcmp(frame.strings.items + 1, label) != 0)
         read = st_fail(error,

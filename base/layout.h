@@ -14,7 +14,15 @@
 #define ST_ATTEMPT_DIRECTORY "attempt-%" PRId64
 #define ST_RANK_DIRECTORY ST_ATTEMPT_DIRECTORY "/rank-%" PRId64
 #define ST_SEGMENT_FILE "records-%06" PRId64 "-step-%" PRId64 ".%s" /* sequence, first step, h5 or spool */
+/* "digests" or "dropped", the first and the last sequence, and the first step. */
+#define ST_REDUCED_FILE "%s-%06" PRId64 "-%06" PRId64 "-step-%" PRId64 ".h5"
 #define ST_SNAPSHOT_FILE "snapshot-%09" PRId64 ".h5"
 #define ST_LAUNCHES_FILE "launches.h5"
+
+/* In a rank's directory: a snapshot that is being streamed, and where its blobs begin. */
+#define ST_STREAM_FILE "snapshot-stream.partial"
+enum {
+    ST_STREAM_OFFSET = 16384
+};
 
 #endif

@@ -79,6 +79,7 @@ bool st_tensor_same_order(const st_tensor *a, const st_tensor *b)
     return count == stored_order(b, second) && memcmp(first, second, count * sizeof *first) == 0;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): each level halves the tensor
 bool st_tensor_each_piece(const st_tensor *tensor, st_piece_visitor *visit, void *context)
 {
     size_t order[STEPTRACE_MAX_DIMENSIONS];

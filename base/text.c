@@ -154,6 +154,18 @@ st_word st_quote_path(const char *path)
     return word;
 }
 
+st_short st_show_size(uint64_t bytes)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    size_t unit = 0;
+    for (uint64_t rest = bytes; rest >= 1024; rest /= 1024)
+        unit++;
+    double size = (double)bytes / (double)((uint64_t)1 << 10 * unit);
+    st_short shown;
+    snprintf(shown.text, sizeof shown.text, "%.*f %s", unit && size < 100, size, units[unit]);
+    return shown;
+}
+
 st_short st_show_duration(double seconds)
 {
     st_short shown;

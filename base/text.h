@@ -56,6 +56,7 @@ typedef struct {
 } st_short;
 
 st_short st_show_duration(double seconds);
+st_short st_show_size(uint64_t bytes);                       /* "1.5 GiB" */
 st_short st_show_ranks(const int64_t *ranks, size_t count);  /* "rank 1" or "ranks 0, 2-5"; they ascend */
 st_short st_show_list(const int64_t *numbers, size_t count); /* "[2, 3]" */
 

@@ -97,7 +97,24 @@ static bool has_failed(const st_outcome *outcome)
     return outcome->status == ST_FAILED || outcome->status == ST_HUNG;
 }
 
-static void judge_agreement(st_verdict *verdict, st_outcome *outcomes, int64_t steps)
+static bool has_dropped(const st_trace *good, const st_trace *bad, int64_t first, int64_t last)
+{
+    return st_trace_first_lacking(good, first, last, ST_KEPT_DIGESTS) >= 0 ||
+           st_trace_first_lacking(bad, first, last, ST_KEPT_DIGESTS) >= 0;
+}
+
+/* Where the runs part is then unknown, so there is no difference to follow up. */
+static void doubt_after_dropped(st_verdict *verdict, st_difference *difference, bool *bad_failed)
+{
+    st_verdict_give_up(verdict,
+                       st_format("the runs differ at step %" PRId64 ", and may have parted in the steps "
+                                 "before it, which the disk budget dropped",
+                                 difference->first.place.step));
+    difference->count = 0;
+    *bad_failed = false;
+}
+
+static void judge_agreement(st_verdict *verdict, st_outcome *outcomes, int64_t steps, bool lacks_steps)
 {
     st_outcome *good = &outcomes[ST_GOOD];
     st_outcome *bad = &outcomes[ST_BAD];
@@ -107,6 +124,11 @@ static void judge_agreement(st_verdict *verdict, st_outcome *outcomes, int64_t s
         verdict->conclusion = ST_FOUND;
     } else if (steps == 0) {
         st_verdict_give_up(verdict, st_format("the runs have no finished step in common"));
+    } else if (lacks_steps) {
+        st_verdict_give_up(verdict,
+                           st_format("the runs agree in the %" PRId64 " steps that both have, but the "
+                                     "disk budget dropped others",
+                                     steps));
     } else if (good->steps != bad->steps) {
         st_verdict_give_up(verdict,
                            st_format("the runs agree in their first %" PRId64
@@ -135,7 +157,10 @@ bool st_diff(st_verdict *verdict, st_difference *difference, st_trace *good, st_
                precedes_damage(difference, good, error) && precedes_damage(difference, bad, error);
         report_difference(verdict, difference);
         if (read && !difference->count)
-            judge_agreement(verdict, outcomes, difference->steps);
+            judge_agreement(verdict, outcomes, difference->steps, has_dropped(good, bad, 0, INT64_MAX));
+        else if (read &&
+                 has_dropped(good, bad, difference->first.place.step - 1, difference->first.place.step - 1))
+            doubt_after_dropped(verdict, difference, bad_failed);
     }
     st_outcome_free(&outcomes[ST_GOOD]);
     st_outcome_free(&outcomes[ST_BAD]);

@@ -164,6 +164,11 @@ static bool settle(st_verdict *verdict, const st_trace *trace, const st_outcome 
         st_verdict_give_up(verdict, st_format("the job is still running; nothing is wrong in its %" PRId64
                                               " steps so far",
                                               outcome->steps));
+    else if (st_trace_first_lacking(trace, 0, INT64_MAX, ST_KEPT_DIGESTS) >= 0)
+        verdict->reason =
+            st_format("%" PRId64 " steps finished, with finite losses and state in all that the disk "
+                      "budget kept",
+                      outcome->steps);
     else
         verdict->reason =
             st_format("%" PRId64 " steps finished, with finite losses and state", outcome->steps);
@@ -185,6 +190,25 @@ static void keep_evidence(const st_search *self)
     }
 }
 
+/* What was found so far stands as a candidate. */
+static bool bear_out_of_reach(st_verdict *verdict, const st_error *error)
+{
+    if (error->is_out_of_reach)
+        st_verdict_give_up(verdict, st_format("%s", error->text));
+    return error->is_out_of_reach;
+}
+
+/* What is first seen after dropped steps may have begun in them. */
+static void doubt_after_dropped(st_verdict *verdict, const st_trace *trace)
+{
+    int64_t step = verdict->findings.count ? verdict->findings.items[0].step : 0;
+    if (verdict->conclusion == ST_FOUND &&
+        st_trace_first_lacking(trace, step - 1, step - 1, ST_KEPT_DIGESTS) >= 0)
+        st_verdict_give_up(verdict, st_format("the trouble may have begun before step %" PRId64
+                                              ", in steps that the disk budget dropped",
+                                              step));
+}
+
 bool st_bisect_one(st_verdict *verdict, st_trace *trace, const st_replay_options *options, st_error *error)
 {
     st_outcome outcome;
@@ -204,6 +228,8 @@ bool st_bisect_one(st_verdict *verdict, st_trace *trace, const st_replay_options
         done = diagnose(&self, error);
     }
     done = done && (outcome.ranks.count < 2 || st_diagnose_drift(&self, error));
+    done = done || bear_out_of_reach(verdict, error);
+    doubt_after_dropped(verdict, trace);
     keep_evidence(&self);
     st_search_free(&self);
     st_outcome_free(&outcome);

@@ -161,6 +161,7 @@ static bool scan_rank(st_rank_outcome *outcome, st_traffic *traffic, st_trace *t
                                  .lasting_loss.step = -1,
                                  .stuck_scaler = -1};
     scan self = {.outcome = outcome, .traffic = traffic, .skipping_since = -1};
+    st_traffic_begin_rank(traffic, trace, rank);
     st_cursor cursor;
     st_cursor_open_readable(&cursor, trace, rank);
     while (st_cursor_next(&cursor, error))
@@ -376,6 +377,7 @@ bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error)
         return false;
     st_standstill *standstill = outcome->standstill = st_allocate(1, sizeof *standstill);
     standstill->traffic.until = st_interrupted_at(trace);
+    st_traffic_begin(&standstill->traffic, trace);
     st_need(ST_RESERVE(outcome->ranks, trace->ranks.count));
     for (size_t i = 0; i < trace->ranks.count; i++) {
         st_rank_outcome *rank = &outcome->ranks.items[outcome->ranks.count++];

@@ -2,6 +2,8 @@
 #ifndef ST_PROTOCOL_H
 #define ST_PROTOCOL_H
 
+#include "base/costs.h"
+#include "base/layout.h"
 #include "base/log.h"
 
 #include <inttypes.h>
@@ -23,7 +25,10 @@
 #define ST_ENV_TRACE "STEPTRACE_TRACE"
 #define ST_ENV_RUN "STEPTRACE_RUN"
 #define ST_ENV_SNAPSHOT_EVERY "STEPTRACE_SNAPSHOT_EVERY"
-#define ST_ENV_RECORD_BYTES "STEPTRACE_RECORD_BYTES"
+#define ST_ENV_OVERHEAD_BUDGET "STEPTRACE_OVERHEAD_BUDGET" /* in millionths */
+#define ST_ENV_DISK_BUDGET "STEPTRACE_DISK_BUDGET"
+#define ST_ENV_MEMORY_BUDGET "STEPTRACE_MEMORY_BUDGET"
+#define ST_ENV_LEDGER "STEPTRACE_LEDGER" /* see base/ledger.h */
 #define ST_ENV_RING "STEPTRACE_RING"
 /* Short hashes of the caller's NAME=value pairs, to tell them from those that a launcher sets. */
 #define ST_ENV_INHERITED "STEPTRACE_INHERITED"
@@ -90,6 +95,9 @@ enum st_message_kind {
     ST_RING_READY,     /* rank to recorder, with the ring's descriptor */
     ST_MEMORY_READY,   /* rank to recorder, with a descriptor that reads the rank's memory */
     ST_VITALS_READY,   /* rank to recorder, with the descriptor of its st_vitals */
+    ST_ROOM_WANTED,    /* rank to recorder: its records need `size` more bytes of the disk budget */
+    ST_TENSOR_OFFERED, /* rank to recorder: may it stream this one? */
+    ST_ANSWERED,       /* recorder to rank, to either of those */
 };
 
 /* Addresses in the rank's process. All are 0 in a job without Python. */
@@ -107,6 +115,7 @@ typedef struct {
     _Atomic bool ending;     /* it has logged its failure or its exit */
     _Atomic bool stopped;    /* it is no longer recorded */
     int64_t ranks;           /* on all nodes, or 0 if the launcher does not say */
+    st_costs costs;
     st_python_roots python;
     char directory[PATH_MAX]; /* where it was started */
 } st_vitals;
@@ -139,15 +148,32 @@ typedef struct {
     char names[4 << 20];
 } st_ring;
 
-/* A slot holds the tensors' bytes, then at `frame_offset` a frame that describes them. The frame's
- * blobs name the file ST_SLOT_FILE. */
+/* A slot holds the tensors' bytes, then at `frame_offset` a frame that describes them. The frame's blobs name
+ * one of these files, or ST_STREAM_FILE. */
 #define ST_SLOT_FILE "slot"
+#define ST_HELD_FILE "held"
+
+typedef enum {
+    ST_REFUSED,
+    ST_GRANTED,
+    ST_HELD /* an earlier snapshot has the tensor */
+} st_answer;
+
+/* A job may recover from a bad loss, long before its state goes bad for good. */
+typedef enum {
+    ST_BAD_NUMBER, /* the loss or the state is not finite */
+    ST_BAD_STATE,
+    ST_ANOMALIES
+} st_anomaly;
 
 typedef struct {
     uint32_t kind, slot;
-    int64_t attempt, rank;
-    uint64_t frame_offset;
-    int64_t first_anomaly; /* the step where the loss or the state first went non-finite, or -1 */
+    uint32_t ticket; /* a question's, and its answer's */
+    st_answer answer;
+    int64_t attempt, rank, step;
+    uint64_t frame_offset, size;
+    st_digest digest;
+    int64_t anomalies[ST_ANOMALIES]; /* the first step with each, or -1 */
 } st_message;
 
 /* The recorder's socket is abstract, so that no path is too long and none is left behind. */

@@ -10,6 +10,7 @@
 #define EACH_COMMAND(X) \
     X(record, "run a job, unedited, and keep a trace of it") \
     X(show, "a trace's steps, ranks, status and symptom") \
+    X(snapshot, "ask a running job for a snapshot now") \
     X(replay, "run one step again with every operator and kernel hashed") \
     X(gather, "keep what the ranks receive in a step, so that one can replay it alone") \
     X(bisect, "find the cause of a failure, or where two runs part") \

@@ -8,6 +8,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+static int64_t memory_budget;
+static const char *overhead_budget;
+
+/* As a part of 1, or 0 if it is none. A bare 0.01 could mean either, so the sign is needed. */
+static double parse_percentage(const char *text)
+{
+    char *end;
+    double percent = strtod(text, &end);
+    return strcmp(end, "%") == 0 && percent >= 0.001 && percent <= 100 ? percent / 100 : 0;
+}
+
+static bool is_percentage(const char *text)
+{
+    return parse_percentage(text) > 0;
+}
+
 /* Of this node alone: the others may not have ended, and a thousand would each read them all. */
 static void summarise(const st_store *store, bool has_warned)
 {
@@ -44,6 +60,8 @@ static bool begin(st_recording *recording, const st_arguments *arguments, st_err
         .events = arguments->events,
         .snapshot_every = arguments->snapshot_every,
         .disk_budget = arguments->disk_budget,
+        .memory_budget = memory_budget,
+        .overhead_budget = overhead_budget ? parse_percentage(overhead_budget) : 0,
         .hang_timeout = arguments->hang_timeout,
         .kill_on_hang = arguments->kill_on_hang,
         .deterministic = arguments->deterministic,
@@ -101,9 +119,11 @@ const st_command st_record_command = {
         "Runs CMD, unedited, and keeps a trace of its training steps. Exits with CMD's status.\n\n"
         "  -o, --output DIR    a new or empty directory for the trace, or one that holds this run\n"
         "  --run-id NAME       the same on all nodes (default: from Slurm, MPI or the rendezvous)\n"
-        "  --snapshot-every N  save the state every N steps (default: as often as 1% overhead allows)\n"
+        "  --snapshot-every N  save the state every N steps (default: as the overhead budget allows)\n"
         "  --events STEPS      also hash every operator in these steps: 14, 10-12,20 or all\n"
         "  --disk-budget SIZE  such as 20G (default: half of the free space)\n"
+        "  --memory-budget SIZE  for each rank (default: two snapshots, or a third of what is free)\n"
+        "  --overhead-budget P%  the part of the job's time that snapshots may take (default: 1%)\n"
         "  --hang-timeout S    count the job as hung after S seconds without progress\n"
         "  --on-hang wait|kill what to do then (default: wait)\n"
         "  --launch-ring       keep the recent GPU launches, so that a stuck or faulting kernel has a name\n"
@@ -112,6 +132,10 @@ const st_command st_record_command = {
         "  steptrace record -o run -- python train.py --lr 3e-4\n",
     .options =
         "output run-id snapshot-every events hang-timeout on-hang disk-budget deterministic launch-ring",
+    .own = (const st_option[]){{"memory-budget", ST_TAKES_SIZE, .place = &memory_budget},
+                               {"overhead-budget", ST_TAKES_TEXT, &overhead_budget,
+                                "a percentage from 0.001% to 100%", is_percentage},
+                               {0}},
     .takes_command = true,
     .run = run,
 };

@@ -101,7 +101,8 @@ static bool write_segment(still *self, const st_store *store, const st_rank *ran
     st_path name;
     st_segment_name(
         name, rank,
-        (st_segment){sequence, self->log.entries.count ? self->log.entries.items[0].step : 0, false});
+        (st_segment){.sequence = sequence,
+                     .first_step = self->log.entries.count ? self->log.entries.items[0].step : 0});
     st_path path;
     if (st_path_set(path, "%s/%s", store->root, name))
         st_make_parents(path);

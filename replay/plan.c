@@ -112,7 +112,8 @@ static bool is_shared(const st_trace *trace, int64_t step)
 static int64_t choose_start(const st_trace *trace, const st_request *request)
 {
     int64_t first = request->first;
-    if (first == request->last && first > 0 && !request->from_top && is_shared(trace, first - 1))
+    if (first == request->last && first > 0 && !request->from_top && is_shared(trace, first - 1) &&
+        st_trace_first_lacking(trace, first - 1, first - 1, ST_KEPT_ALL) < 0)
         return first - 1;
     const st_rank *rank = &trace->ranks.items[0];
     for (size_t i = rank->snapshots.count; i-- > 0;)
@@ -164,18 +165,31 @@ static bool refuse_step(st_trace *trace, const st_rank *rank, int64_t step, st_e
                    step, trace->store.shown, last, trace->running ? " so far" : "");
 }
 
-static bool check_inputs_kept(const st_log *log, int64_t step, st_error *error)
+static bool refuse_lost_inputs(const st_trace *trace, int64_t step, int64_t lost, st_error *error)
+{
+    error->is_out_of_reach = true;
+    return st_fail(error,
+                   "step %" PRId64 " is no longer reachable: step %" PRId64
+                   "'s inputs gave way to a budget. Next: "
+                   "steptrace show %s lists the steps that can be replayed",
+                   step, lost, trace->store.shown);
+}
+
+static bool check_steps_kept(const st_trace *trace, const st_rank *rank, int64_t first, int64_t last,
+                             st_error *error)
+{
+    int64_t lost = st_rank_first_lacking(rank, first, last, ST_KEPT_ALL);
+    return lost < 0 || refuse_lost_inputs(trace, last, lost, error);
+}
+
+static bool check_inputs_kept(const st_trace *trace, const st_log *log, int64_t step, st_error *error)
 {
     ST_EACH_ENTRY (entry, log)
         ST_EACH_VALUE (value, log, entry)
-            if (value->role == STEPTRACE_INPUT && value->flags & STEPTRACE_STORE &&
-                !st_log_blob(log, value->summary.digest))
-                return st_fail(error,
-                               "step %" PRId64 " is no longer reachable: the disk budget was used up, so "
-                               "step %" PRId64
-                               "'s inputs were not kept. Next: replay an earlier step, or record "
-                               "again with a larger --disk-budget",
-                               step, entry->step);
+            if ((value->role == STEPTRACE_INPUT || value->role == STEPTRACE_VARIABLE ||
+                 value->role == STEPTRACE_RNG) &&
+                value->flags & STEPTRACE_STORE && !st_log_blob(log, value->summary.digest))
+                return refuse_lost_inputs(trace, step, entry->step, error);
     return true;
 }
 
@@ -206,9 +220,12 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
     st_log records = {0};
     st_log snapshots[2] = {0};
     size_t count = 0;
-    bool made = st_read_steps(trace, rank, 0, 0, &own->launch, error) &&
-                st_read_steps(trace, rank, plan->start, request->last, &records, error) &&
-                (records.entries.count || refuse_step(trace, rank, request->last, error));
+    bool made =
+        st_read_steps(trace, rank, 0, 0, &own->launch, error) &&
+        check_steps_kept(trace, rank, plan->start, request->last, error) &&
+        st_read_steps(trace, rank, plan->start, request->last, &records, error) &&
+        check_steps_kept(trace, rank, plan->start, request->last, error) && /* the job may be running */
+        (records.entries.count || refuse_step(trace, rank, request->last, error));
     plan->is_recorded |= request->deadlocks || is_recorded(trace, &records, request->last);
     const st_entry *gap = st_find_entry(&records, -1, STEPTRACE_GAP);
     made = made && (!gap || refuse_step(trace, rank, request->last, error));
@@ -243,7 +260,7 @@ static bool plan_rank(st_plan *plan, st_trace *trace, const st_rank *rank, const
         leave_to_job(&own->points, request);
     /* The job checks the bytes too, but could not explain damage as well. */
     return made && st_blobs_check(&own->points, error) &&
-           check_inputs_kept(&own->points, request->last, error);
+           check_inputs_kept(trace, &own->points, request->last, error);
 }
 
 static bool plan_all(st_plan *plan, st_trace *trace, const st_request *request, st_error *error)

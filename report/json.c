@@ -3,6 +3,7 @@
 #include "base/value.h"
 #include "bisect/gauge.h"
 #include "replay/surroundings.h"
+#include "report/usage.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -116,16 +117,17 @@ static void print_checks(const st_checks *checks)
     ST_JSON_PRINT({"checks", list});
 }
 
-static void print_outcome(const st_trace *trace, const st_outcome *outcome)
+static void print_outcome(st_trace *trace, const st_outcome *outcome)
 {
     st_numbers snapshots = trace->ranks.count ? trace->ranks.items[0].snapshots : (st_numbers){0};
     st_strings command = st_recorded_command(&trace->run);
-    ST_JSON_PRINT({"status", st_json_text(st_status_name(outcome->status))},
-                  {"ranks", st_json_count((int64_t)outcome->ranks.count)},
-                  {"steps", st_json_count(outcome->steps)}, {"symptom", st_json_symptom(&outcome->symptom)},
-                  {"command", st_json_texts(&command)},
-                  {"snapshots", st_json_integers(snapshots.items, snapshots.count)},
-                  {"waits", st_json_texts(&outcome->waits)}, {"notes", st_json_texts(&outcome->notes)});
+    json_object *shown = ST_JSON(
+        {"status", st_json_text(st_status_name(outcome->status))},
+        {"ranks", st_json_count((int64_t)outcome->ranks.count)}, {"steps", st_json_count(outcome->steps)},
+        {"symptom", st_json_symptom(&outcome->symptom)}, {"command", st_json_texts(&command)},
+        {"snapshots", st_json_integers(snapshots.items, snapshots.count)},
+        {"waits", st_json_texts(&outcome->waits)}, {"notes", st_json_texts(&outcome->notes)});
+    st_json_print(st_json_add_usage(shown, trace, outcome));
     st_strings_free(&command);
 }
 

@@ -7,7 +7,7 @@
 #include "store/verify.h"
 
 typedef struct {
-    void (*outcome)(const st_trace *trace, const st_outcome *outcome);
+    void (*outcome)(st_trace *trace, const st_outcome *outcome);
     void (*replay)(int64_t step, const st_replay *replay, bool with_events);
     void (*events)(int64_t step, const st_log *log);
     void (*checks)(const st_checks *checks);

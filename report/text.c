@@ -5,6 +5,7 @@
 #include "bisect/gauge.h"
 #include "bisect/search.h"
 #include "replay/surroundings.h"
+#include "report/usage.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -64,7 +65,7 @@ static void print_snapshots(const st_rank *rank)
         printf("Snapshots: %s\n", count ? st_show_list(rank->snapshots.items, count).text : "none");
 }
 
-static void print_outcome(const st_trace *trace, const st_outcome *outcome)
+static void print_outcome(st_trace *trace, const st_outcome *outcome)
 {
     st_strings words = st_recorded_command(&trace->run);
     char *command = st_quote((const char *const *)words.items);
@@ -76,6 +77,7 @@ static void print_outcome(const st_trace *trace, const st_outcome *outcome)
         printf("Last loss: %.8g\n", outcome->first->loss);
     if (trace->ranks.count)
         print_snapshots(&trace->ranks.items[0]);
+    st_print_usage(trace, outcome);
     if (outcome->symptom.kind)
         st_print_symptom(stdout, "Symptom:  ", &outcome->symptom);
     st_print_indented(stdout, &outcome->waits);

@@ -3,6 +3,7 @@
 
 #include "base/layout.h"
 #include "base/value.h"
+#include "store/costs.h"
 #include "store/litter.h"
 
 #include <errno.h>
@@ -173,7 +174,7 @@ static void note_if_present(st_log *end, const st_store *store, const char *name
 /* The watchdog's files are final once their ranks are gone. */
 static void note_last_files(st_log *end, const st_store *store, const st_ranks *ranks)
 {
-    static const char *const files[] = {ST_LAUNCHES_FILE, ST_STACKS_FILE, ST_ENDED_FILE};
+    static const char *const files[] = {ST_COSTS_FILE, ST_LAUNCHES_FILE, ST_STACKS_FILE, ST_ENDED_FILE};
     st_path name;
     for (size_t i = 0; i < ranks->count; i++) {
         st_rank_file_name(name, &ranks->items[i], "");

@@ -83,6 +83,29 @@ bool st_cursor_next(st_cursor *cursor, st_error *error)
     return !cursor->failed && cursor->log.entries.count;
 }
 
+bool st_cursors_next(st_cursor *a, st_cursor *b, st_error *error)
+{
+    bool has_next = st_cursor_next(a, error) && st_cursor_next(b, error);
+    while (has_next && a->step != b->step) {
+        st_cursor *behind = a->step < b->step ? a : b;
+        if (st_rank_first_lacking((behind == a ? b : a)->rank, behind->step, behind->step, ST_KEPT_DIGESTS) <
+            0)
+            break;
+        has_next = st_cursor_next(behind, error);
+    }
+    return has_next;
+}
+
+int64_t st_trace_first_lacking(const st_trace *trace, int64_t first, int64_t last, st_kept least)
+{
+    int64_t earliest = -1;
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        int64_t own = st_rank_first_lacking(&trace->ranks.items[i], first, last, least);
+        earliest = own >= 0 && (earliest < 0 || own < earliest) ? own : earliest;
+    }
+    return earliest;
+}
+
 bool st_read_steps(st_trace *trace, const st_rank *rank, int64_t first, int64_t last, st_log *log,
                    st_error *error)
 {

@@ -25,6 +25,12 @@ void st_cursor_close(st_cursor *cursor);
 /* False at the end, or with `failed` set on an error. */
 bool st_cursor_next(st_cursor *cursor, st_error *error);
 
+/* Moves both to their next step, past any that the disk budget has dropped from one of them. */
+bool st_cursors_next(st_cursor *a, st_cursor *b, st_error *error);
+
+/* The first of these steps of which some rank has less than `least`, or -1. */
+int64_t st_trace_first_lacking(const st_trace *trace, int64_t first, int64_t last, st_kept least);
+
 /* Appends the entries of steps `first` to `last`. */
 bool st_read_steps(st_trace *trace, const st_rank *rank, int64_t first, int64_t last, st_log *log,
                    st_error *error);

@@ -21,7 +21,8 @@ static void expect_segment(st_rank *rank, st_segment segment)
     size_t at = (size_t)segment.sequence < count ? (size_t)segment.sequence + 1 : count;
     while (at > 0 && rank->segments.items[at - 1].sequence > segment.sequence)
         at--;
-    if (at > 0 && rank->segments.items[at - 1].sequence == segment.sequence)
+    if (at > 0 &&
+        rank->segments.items[at - 1].sequence + rank->segments.items[at - 1].absorbed >= segment.sequence)
         return;
     ST_ADD(rank->segments, segment);
     memmove(rank->segments.items + at + 1, rank->segments.items + at, (count - at) * sizeof segment);

@@ -14,6 +14,10 @@
 #include <string.h>
 #include <unistd.h>
 
+enum {
+    LARGE_SPOOL = 12 << 20
+};
+
 static int compare_numbers(const void *a, const void *b)
 {
     return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
@@ -49,20 +53,36 @@ bool st_numbers_contain(const st_numbers *numbers, int64_t number)
     return false;
 }
 
-static const char *extension(st_segment segment)
+static void spell_segment(st_path name, st_segment segment)
 {
-    return segment.is_spool ? "spool" : "h5";
+    if (segment.kept == ST_KEPT_ALL)
+        st_path_set(name, ST_SEGMENT_FILE, segment.sequence, segment.first_step,
+                    segment.is_spool ? "spool" : "h5");
+    else
+        st_path_set(name, ST_REDUCED_FILE, segment.kept == ST_KEPT_DIGESTS ? "digests" : "dropped",
+                    segment.sequence, segment.sequence + segment.absorbed, segment.first_step);
+}
+
+static bool is_count(int64_t number)
+{
+    return number >= 0 && number < ST_MOST_STEPS;
 }
 
 bool st_parse_segment(const char *name, st_segment *segment)
 {
+    *segment = (st_segment){.is_spool = strstr(name, ".spool") != NULL};
+    int64_t last = 0;
+    if (sscanf(name, "records-%18" SCNd64 "-step-%18" SCNd64, &segment->sequence, &segment->first_step) == 2)
+        last = segment->sequence;
+    else if (sscanf(name, "%*7[a-z]-%18" SCNd64 "-%18" SCNd64 "-step-%18" SCNd64, &segment->sequence, &last,
+                    &segment->first_step) == 3)
+        segment->kept = strncmp(name, "digests", strlen("digests")) == 0 ? ST_KEPT_DIGESTS : ST_KEPT_NOTHING;
+    else
+        return false;
+    segment->absorbed = last - segment->sequence;
     st_path spelled;
-    segment->is_spool = strstr(name, ".spool") != NULL;
-    return sscanf(name, "records-%" SCNd64 "-step-%" SCNd64, &segment->sequence, &segment->first_step) == 2 &&
-           segment->sequence >= 0 && segment->sequence < ST_MOST_STEPS && segment->first_step >= 0 &&
-           segment->first_step < ST_MOST_STEPS &&
-           st_path_set(spelled, ST_SEGMENT_FILE, segment->sequence, segment->first_step,
-                       extension(*segment)) &&
+    spell_segment(spelled, *segment);
+    return is_count(segment->sequence) && is_count(segment->absorbed) && is_count(segment->first_step) &&
            strcmp(spelled, name) == 0;
 }
 
@@ -71,10 +91,12 @@ static int compare_segments(const void *first, const void *second)
     const st_segment *a = first;
     const st_segment *b = second;
     int order = compare_numbers(&a->sequence, &b->sequence);
+    order = order ? order : compare_numbers(&b->absorbed, &a->absorbed);
+    order = order ? order : (int)b->kept - (int)a->kept;
     return order ? order : a->is_spool - b->is_spool;
 }
 
-/* For a moment, or after a kill, a segment exists in both forms. */
+/* For a moment, or after a kill, a segment exists in two forms. The later one counts. */
 static void sort_segments(st_rank *rank)
 {
     st_segment *segments = rank->segments.items;
@@ -83,7 +105,7 @@ static void sort_segments(st_rank *rank)
     qsort(segments, rank->segments.count, sizeof *segments, compare_segments);
     size_t kept = 1;
     for (size_t i = 1; i < rank->segments.count; i++)
-        if (segments[i].sequence != segments[kept - 1].sequence)
+        if (segments[i].sequence > segments[kept - 1].sequence + segments[kept - 1].absorbed)
             segments[kept++] = segments[i];
     rank->segments.count = kept;
 }
@@ -129,7 +151,7 @@ void st_rank_file_name(st_path name, const st_rank *rank, const char *file)
 void st_segment_name(st_path name, const st_rank *rank, st_segment segment)
 {
     st_path file;
-    st_path_set(file, ST_SEGMENT_FILE, segment.sequence, segment.first_step, extension(segment));
+    spell_segment(file, segment);
     st_rank_file_name(name, rank, file);
 }
 
@@ -161,6 +183,7 @@ bool st_launches_read(st_store *store, const st_rank *rank, st_log *log, st_erro
     return st_rank_file_read(store, rank, ST_LAUNCHES_FILE, log, error);
 }
 
+// NOLINTBEGIN(misc-no-recursion): the next segment is read as if it had none after it
 /* A kill cuts only a rank's last spool. An earlier one reaches the next, unless the recording stopped. */
 static bool reaches_next(st_store *store, const st_rank *rank, st_segment segment, const st_log *log)
 {
@@ -190,7 +213,8 @@ static bool read_spool(st_store *store, const st_rank *rank, st_segment segment,
            (reaches_next(store, rank, segment, log) || st_fail(error, "it is cut short"));
 }
 
-bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error)
+static bool read_segment(st_store *store, const st_rank *rank, st_segment segment, st_log *log,
+                         st_error *error)
 {
     st_path name;
     st_path path;
@@ -211,6 +235,54 @@ bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, s
     return st_file_read(store, name, log, error);
 }
 
+static bool has_given_way(const st_store *store, const st_rank *rank, st_segment segment)
+{
+    st_rank now = {.attempt = rank->attempt, .number = rank->number, .node = rank->node};
+    bool replaced = false;
+    st_rank_list(store, &now, &(st_error){0});
+    for (const st_segment *each = now.segments.items; each < now.segments.items + now.segments.count; each++)
+        replaced |= each->sequence <= segment.sequence &&
+                    segment.sequence <= each->sequence + each->absorbed &&
+                    (each->kept > segment.kept || each->absorbed > segment.absorbed);
+    st_rank_free(&now);
+    for (size_t i = 0; replaced && i < rank->segments.count; i++)
+        if (rank->segments.items[i].sequence == segment.sequence)
+            rank->segments.items[i].kept = ST_KEPT_NOTHING;
+    return replaced;
+}
+
+bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error)
+{
+    st_error cause = {0};
+    if (segment.kept == ST_KEPT_NOTHING || read_segment(store, rank, segment, log, &cause))
+        return true;
+    if (!has_given_way(store, rank, segment)) {
+        *error = cause;
+        return false;
+    }
+    st_log_free(log);
+    return true;
+}
+
+// NOLINTEND(misc-no-recursion)
+
+bool st_dropped_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error)
+{
+    st_path name;
+    st_segment_name(name, rank, segment);
+    return segment.kept != ST_KEPT_NOTHING || !st_store_has(store, name) ||
+           st_file_read(store, name, log, error);
+}
+
+int64_t st_rank_first_lacking(const st_rank *rank, int64_t first, int64_t last, st_kept least)
+{
+    const st_segment *all = rank->segments.items;
+    for (size_t i = 0; i + 1 < rank->segments.count && all[i].first_step <= last; i++)
+        if (all[i].kept > least && (all[i + 1].first_step > first || all[i].first_step >= first))
+            return all[i].first_step > first ? all[i].first_step : first;
+    return -1;
+}
+
 bool st_snapshot_read(st_store *store, const st_rank *rank, int64_t step, st_log *log, st_error *error)
 {
     st_path name;
@@ -220,26 +292,46 @@ bool st_snapshot_read(st_store *store, const st_rank *rank, int64_t step, st_log
             st_fail_damaged(error, "%s/%s is damaged: it is not one snapshot", store->shown, name));
 }
 
+/* A large spool's blobs go from file to file, so that the recorder never holds them. */
+static bool finish_large(const st_store *store, const char *spool, const char *name, st_error *error)
+{
+    st_path path;
+    st_log log = {0};
+    st_source_file source = {.file = -1};
+    if (st_path_set(path, "%s/%s", store->root, spool))
+        source.file = open(path, O_RDONLY | O_CLOEXEC);
+    if (source.file < 0)
+        return st_fail(error, "cannot read %s/%s: %s", store->shown, spool, strerror(errno));
+    bool finished = st_frames_locate(source.file, "spool", &log, error);
+    for (size_t i = 0; i < log.blobs.count; i++)
+        log.blobs.items[i].file = 0;
+    finished = finished && st_file_write_from(store, name, &log, &source, true, error);
+    st_log_free(&log);
+    close(source.file);
+    return finished;
+}
+
 bool st_segment_finish(st_store *store, const st_rank *rank, st_segment segment, st_error *error)
 {
     st_path name;
     st_path spool;
-    st_segment_name(name, rank, segment);
-    st_path_set(spool, "%s/%s", store->root, name);
-    st_segment_name(name, rank, (st_segment){segment.sequence, segment.first_step, false});
+    st_segment_name(spool, rank, segment);
+    st_segment_name(name, rank, (st_segment){.sequence = segment.sequence, .first_step = segment.first_step});
     st_log log = {0};
-    bool finished = st_segment_read(store, rank, segment, &log, error) &&
-                    st_file_write(store, name, &log, log.bytes.items, true, error);
+    bool finished = st_file_size(store, spool) > LARGE_SPOOL
+                        ? finish_large(store, spool, name, error)
+                        : read_segment(store, rank, segment, &log, error) &&
+                              st_file_write(store, name, &log, log.bytes.items, true, error);
     st_log_free(&log);
     if (finished)
-        unlink(spool);
+        st_file_remove(store, spool);
     return finished;
 }
 
 bool st_segment_follows_on(const st_store *store, const st_rank *rank, size_t index, st_error *error)
 {
     const st_segment *segment = &rank->segments.items[index];
-    int64_t expected = index ? segment[-1].sequence + 1 : 0;
+    int64_t expected = index ? segment[-1].sequence + segment[-1].absorbed + 1 : 0;
     if (segment->sequence == expected)
         return true;
     st_path directory;

@@ -18,9 +18,18 @@
 
 typedef ST_ARRAY(int64_t) st_numbers;
 
+/* What the disk budget has left of a segment. */
+typedef enum {
+    ST_KEPT_ALL,
+    ST_KEPT_DIGESTS,
+    ST_KEPT_NOTHING /* but what the collectives after it are matched by */
+} st_kept;
+
 typedef struct {
     int64_t sequence, first_step;
     bool is_spool; /* not yet turned into HDF5 */
+    st_kept kept;
+    int64_t absorbed; /* how many later sequences it stands for too */
 } st_segment;
 
 typedef struct {
@@ -53,6 +62,14 @@ void st_snapshot_name(st_path name, const st_rank *rank, int64_t step);
 /* False if the segment before the one at `index` is missing. */
 bool st_segment_follows_on(const st_store *store, const st_rank *rank, size_t index, st_error *error);
 
+/* The first of these steps of which the rank has less than `least`, or -1. */
+int64_t st_rank_first_lacking(const st_rank *rank, int64_t first, int64_t last, st_kept least);
+
+/* What is left of a dropped segment. Any other reads as empty. */
+bool st_dropped_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error);
+
+/* A dropped segment reads as empty. So does one that gave way since the rank was listed, which is then marked
+ * as dropped in that list. */
 bool st_segment_read(st_store *store, const st_rank *rank, st_segment segment, st_log *log, st_error *error);
 bool st_snapshot_read(st_store *store, const st_rank *rank, int64_t step, st_log *log, st_error *error);
 

@@ -2,6 +2,7 @@
 
 #include "base/layout.h"
 #include "base/value.h"
+#include "store/costs.h"
 #include "store/gathered.h"
 #include "store/verdicts.h"
 
@@ -46,7 +47,9 @@ static bool check_rank(st_verification *result, st_trace *trace, const st_rank *
 {
     st_log log = {0};
     for (size_t i = 0; i < rank->segments.count; i++)
-        if (!check(result, &log, st_segment_read(&trace->store, rank, rank->segments.items[i], &log, error),
+        if (!check(result, &log,
+                   st_dropped_read(&trace->store, rank, rank->segments.items[i], &log, error) &&
+                       st_segment_read(&trace->store, rank, rank->segments.items[i], &log, error),
                    error))
             return false;
     for (size_t i = 0; i < rank->snapshots.count; i++) {
@@ -55,7 +58,8 @@ static bool check_rank(st_verification *result, st_trace *trace, const st_rank *
             !check(result, &log, st_snapshot_read(&trace->store, rank, step, &log, error), error))
             return false;
     }
-    return check_if_present(result, trace, rank, ST_LAUNCHES_FILE, error) &&
+    return check_if_present(result, trace, rank, ST_COSTS_FILE, error) &&
+           check_if_present(result, trace, rank, ST_LAUNCHES_FILE, error) &&
            check_if_present(result, trace, rank, ST_STACKS_FILE, error) &&
            check_if_present(result, trace, rank, ST_ENDED_FILE, error);
 }

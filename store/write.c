@@ -1,3 +1,5 @@
+#include "base/frame.h"
+#include "base/layout.h"
 #include "store/file.h"
 #include "store/litter.h"
 #include "store/schema.h"
@@ -8,6 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static bool write_attribute(hid_t file, const char *name, hid_t type, const void *value)
@@ -48,13 +52,19 @@ static bool write_dataset(hid_t file, const char *name, hid_t type, const void *
     return written;
 }
 
-/* The blobs' rows, with those that this file will hold laid end to end. */
+static bool is_to_write(const st_blob *blob)
+{
+    return !blob->file && blob->reserved != ST_BLOB_STREAMED;
+}
+
+/* The blobs' rows, with those that this file will hold laid end to end, after the `size` that it has. */
 static st_blob *pack_blobs(const st_log *log, uint64_t *size)
 {
     st_blob *rows = st_allocate(log->blobs.count, sizeof *rows);
     for (size_t i = 0; i < log->blobs.count; i++) {
         rows[i] = log->blobs.items[i];
-        if (!rows[i].file) {
+        rows[i].reserved = 0;
+        if (is_to_write(&log->blobs.items[i])) {
             rows[i].offset = *size;
             *size += rows[i].size;
         }
@@ -62,18 +72,51 @@ static st_blob *pack_blobs(const st_log *log, uint64_t *size)
     return rows;
 }
 
+static hid_t create_file(const char *path)
+{
+    hid_t access = st_schema_get()->access;
+    hid_t creation = H5Pcreate(H5P_FILE_CREATE);
+    H5Pset_userblock(creation, ST_SEAL_SIZE);
+    hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, creation, access);
+    H5Pclose(creation);
+    return file;
+}
+
+bool st_file_create_empty(const char *path)
+{
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    hid_t file = descriptor >= 0 && close(descriptor) == 0 ? create_file(path) : H5I_INVALID_HID;
+    return file >= 0 && H5Fclose(file) >= 0;
+}
+
+/* The alignment makes the first large dataset fall on the bytes that were streamed. */
+static hid_t open_aligned(const char *path)
+{
+    hid_t access = H5Pcopy(st_schema_get()->access);
+    H5Pset_alignment(access, 4096, ST_STREAM_OFFSET);
+    hid_t file = H5Fopen(path, H5F_ACC_RDWR, access);
+    H5Pclose(access);
+    return file;
+}
+
+static bool place_on_stream(hid_t file, st_extent *extent)
+{
+    errno = EPROTO; /* unless a call says otherwise */
+    return write_dataset(file, "bytes", H5T_NATIVE_UINT8, NULL, extent->size, &extent->offset) &&
+           extent->offset == ST_STREAM_OFFSET;
+}
+
 static bool write_tables(const char *path, const char *run, const char *name, const st_log *log,
                          st_extent *extent)
 {
     const st_schema *schema = st_schema_get();
-    hid_t creation = H5Pcreate(H5P_FILE_CREATE);
-    H5Pset_userblock(creation, ST_SEAL_SIZE);
-    hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, creation, schema->access);
-    H5Pclose(creation);
+    bool is_stream = extent->size > 0;
+    hid_t file = is_stream ? open_aligned(path) : create_file(path);
     if (file < 0)
         return false;
     st_blob *blobs = pack_blobs(log, &extent->size);
     bool written =
+        (!is_stream || place_on_stream(file, extent)) &&
         write_attribute(file, "format_version", H5T_NATIVE_INT, &(int){ST_FORMAT_VERSION}) &&
         write_attribute(file, "oldest_reader", H5T_NATIVE_INT, &(int){ST_OLDEST_READER}) &&
         write_text_attribute(file, "run", run) && write_text_attribute(file, "name", name) &&
@@ -82,22 +125,47 @@ static bool write_tables(const char *path, const char *run, const char *name, co
         write_dataset(file, "blobs", schema->blob, blobs, log->blobs.count, NULL) &&
         write_dataset(file, "layouts", H5T_NATIVE_INT64, log->layouts.items, log->layouts.count, NULL) &&
         write_dataset(file, "strings", H5T_NATIVE_UINT8, log->strings.items, log->strings.count, NULL) &&
-        write_dataset(file, "bytes", H5T_NATIVE_UINT8, NULL, extent->size, &extent->offset);
+        (is_stream || write_dataset(file, "bytes", H5T_NATIVE_UINT8, NULL, extent->size, &extent->offset));
     free(blobs);
     return H5Fclose(file) >= 0 && written;
 }
 
-/* The bulk goes around HDF5, at the speed of write(2) and with a plain errno. */
-static bool write_blobs(int file, const st_log *log, const char *bytes, st_extent extent)
+/* In memory, or else in a file. */
+typedef struct {
+    const char *bytes;
+    const st_source_file *source;
+} blob_source;
+
+static bool copy_range(int to, blob_source from, uint64_t offset, uint64_t size)
 {
-    if (lseek(file, (off_t)extent.offset, SEEK_SET) < 0)
-        return false;
-    for (size_t i = 0; i < log->blobs.count; i++) {
-        const st_blob *blob = &log->blobs.items[i];
-        if (!blob->file && blob->size && !st_write_all(file, bytes + blob->offset, blob->size))
+    if (size == 0 || !from.source)
+        return size == 0 || st_write_all(to, from.bytes + offset, size);
+    for (off_t at = (off_t)offset, end = (off_t)(offset + size); at < end;) {
+        errno = ENODATA;
+        if (TEMP_FAILURE_RETRY(sendfile(to, from.source->file, &at, (size_t)(end - at))) <= 0)
             return false;
     }
     return true;
+}
+
+/* The bulk goes around HDF5, at the speed of write(2) and with a plain errno. Neighbours go in one call. */
+static bool write_blobs(int file, const st_log *log, blob_source from, uint64_t offset)
+{
+    if (lseek(file, (off_t)offset, SEEK_SET) < 0)
+        return false;
+    st_extent run = {0, 0};
+    for (size_t i = 0; i < log->blobs.count; i++) {
+        const st_blob *blob = &log->blobs.items[i];
+        if (!is_to_write(blob))
+            continue;
+        if (blob->offset != run.offset + run.size) {
+            if (!copy_range(file, from, run.offset, run.size))
+                return false;
+            run = (st_extent){blob->offset, 0};
+        }
+        run.size += blob->size;
+    }
+    return copy_range(file, from, run.offset, run.size);
 }
 
 static bool publish(const char *from, const char *to)
@@ -107,9 +175,15 @@ static bool publish(const char *from, const char *to)
     return errno == EINVAL && link(from, to) == 0; /* NFS lacks the flag */
 }
 
+static int open_streamed(st_path partial, const char *path)
+{
+    bool is_named = st_path_set(partial, "%.*s/" ST_STREAM_FILE, (int)(strrchr(path, '/') - path), path);
+    return is_named ? open(partial, O_RDWR | O_CLOEXEC) : -1;
+}
+
 /* False with errno set. */
 static bool write_file(const char *path, const char *run, const char *name, const st_log *log,
-                       const char *bytes, bool durable)
+                       blob_source from, bool durable)
 {
     if (log->exhausted) {
         errno = ENOMEM;
@@ -121,10 +195,11 @@ static bool write_file(const char *path, const char *run, const char *name, cons
         return false;
     }
     st_path partial;
-    int file = st_partial_open(partial, path);
-    st_extent extent = {ST_SEAL_SIZE, 0};
+    uint64_t streamed = from.source ? from.source->streamed : 0;
+    int file = streamed ? open_streamed(partial, path) : st_partial_open(partial, path);
+    st_extent extent = {ST_SEAL_SIZE, streamed};
     bool written = file >= 0 && write_tables(partial, run, name, log, &extent) &&
-                   write_blobs(file, log, bytes, extent) && st_seal_write(file, extent) &&
+                   write_blobs(file, log, from, extent.offset + streamed) && st_seal_write(file, extent) &&
                    (!durable || fsync(file) == 0) && publish(partial, path);
     int cause = errno;
     if (file >= 0) {
@@ -135,20 +210,68 @@ static bool write_file(const char *path, const char *run, const char *name, cons
     return written;
 }
 
-bool st_file_write(const st_store *store, const char *name, const st_log *log, const char *bytes,
-                   bool durable, st_error *error)
+uint64_t st_file_bound(const st_log *log, uint64_t streamed)
+{
+    uint64_t size = st_frame_size(log) - log->bytes.count + ST_FILE_OVERHEAD;
+    for (size_t i = 0; i < log->blobs.count; i++)
+        size += is_to_write(&log->blobs.items[i]) ? log->blobs.items[i].size : 0;
+    return st_file_charge(size + streamed + (streamed ? 8 * (uint64_t)ST_STREAM_OFFSET : 0));
+}
+
+uint64_t st_file_size(const st_store *store, const char *name)
+{
+    st_path path;
+    struct stat status;
+    bool exists = st_path_set(path, "%s/%s", store->root, name) && stat(path, &status) == 0;
+    return exists ? st_file_charge((uint64_t)status.st_size) : 0;
+}
+
+void st_file_remove(const st_store *store, const char *name)
+{
+    st_path path;
+    uint64_t size = st_file_size(store, name);
+    if (st_path_set(path, "%s/%s", store->root, name) && unlink(path) == 0)
+        st_ledger_give(store->ledger, size);
+}
+
+static bool pay_and_write(const st_store *store, const char *name, const st_log *log, blob_source from,
+                          bool durable, st_error *error)
 {
     st_path path;
     st_path full;
     st_store_full_name(full, store, name);
-    return (st_path_set(path, "%s/%s", store->root, name) &&
-            write_file(path, store->run, full, log, bytes, durable)) ||
-           st_fail(error, "cannot write %s/%s: %s", store->shown, name, strerror(errno));
+    uint64_t streamed = from.source ? from.source->streamed : 0;
+    uint64_t bound = st_file_bound(log, streamed);
+    uint64_t due = bound - st_stream_charge(streamed);
+    if (!st_ledger_take(store->ledger, due, ST_WHOLE_BUDGET))
+        return st_fail(error, "cannot write %s/%s: the disk budget is used up", store->shown, name);
+    bool written = (st_path_set(path, "%s/%s", store->root, name) &&
+                    write_file(path, store->run, full, log, from, durable)) ||
+                   st_fail(error, "cannot write %s/%s: %s", store->shown, name, strerror(errno));
+    uint64_t size = written && store->ledger ? st_file_size(store, name) : 0;
+    st_ledger_give(store->ledger, !written ? due : size < bound ? bound - size : 0);
+    return written;
+}
+
+bool st_file_write(const st_store *store, const char *name, const st_log *log, const char *bytes,
+                   bool durable, st_error *error)
+{
+    return pay_and_write(store, name, log, (blob_source){bytes, NULL}, durable, error);
+}
+
+bool st_file_write_from(const st_store *store, const char *name, const st_log *log, st_source_file *source,
+                        bool durable, st_error *error)
+{
+    bool written = pay_and_write(store, name, log, (blob_source){NULL, source}, durable, error);
+    if (!written)
+        st_stream_abandon(store, source);
+    source->streamed = 0;
+    return written;
 }
 
 bool st_lone_file_write(const char *path, const char *run, const char *kind, const st_log *log,
                         st_error *error)
 {
-    return write_file(path, run, kind, log, log->bytes.items, true) ||
+    return write_file(path, run, kind, log, (blob_source){log->bytes.items, NULL}, true) ||
            st_fail(error, "cannot write %s: %s", path, strerror(errno));
 }

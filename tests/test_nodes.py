@@ -197,7 +197,7 @@ def test_anomaly_on_another_node_keeps_snapshots(tmp_path, age, is_kept):
     assert_statuses(record_tasks([tmp_path] * 2, "nan=1", numbering=srun), 0, 0)
     for step in (5, 6):
         os.utime(tmp_path / f"anomalies/anomaly-{step}", (time.time() - age,) * 2)
-    flags = "--disk-budget", "1K"
+    flags = "--disk-budget", "512K"
     assert run(*recording(tmp_path, [TWIN], *flags, SLURM_RESTART_COUNT=1, **srun(0, 2))).returncode == 0
     (requeued,) = (path.parent for path in tmp_path.rglob("snapshot-000000019.h5"))
     assert (requeued / "snapshot-000000005.h5").exists() == is_kept

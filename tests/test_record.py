@@ -139,12 +139,13 @@ def test_disk_budget_thins_snapshots_and_names_what_is_out_of_reach(tmp_path):
     result = record(
         tmp_path / "run", job("module_level.py", "200"), "--snapshot-every", 1, "--disk-budget", "2M"
     )
-    assert "disk budget is used up" in result.stderr
+    assert "is used up" in result.stderr
     snapshots = report("show", tmp_path / "run", status=0)["snapshots"]
     assert {0, 128, 198, 199} <= set(snapshots)
     assert len(snapshots) < 100
     assert report("verify", tmp_path / "run", status=0)["intact"]
-    assert "no longer reachable" in report("replay", tmp_path / "run", "--step", 199, status=2)["error"]
+    assert "no longer reachable" in report("replay", tmp_path / "run", "--step", 50, status=2)["error"]
+    assert_jumps_exactly(tmp_path / "run", 199)
 
 
 def test_hang_is_noticed_and_ended(tmp_path):

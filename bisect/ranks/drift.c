@@ -116,8 +116,7 @@ static bool compare_with(st_trace *trace, size_t rank, size_t twin, replicas *ow
     st_cursor theirs;
     st_cursor_open(&mine, trace, &trace->ranks.items[rank], 0);
     st_cursor_open(&theirs, trace, &trace->ranks.items[twin], 0);
-    while (st_cursor_next(&mine, error) && st_cursor_next(&theirs, error) &&
-           are_in_step(&mine.log, &theirs.log)) {
+    while (st_cursors_next(&mine, &theirs, error) && are_in_step(&mine.log, &theirs.log)) {
         compare_point(own, &index, &mine.log, &theirs.log, STEPTRACE_SNAPSHOT);
         compare_point(own, &index, &mine.log, &theirs.log, STEPTRACE_UPDATE);
     }

@@ -95,7 +95,7 @@ static st_member *find_member(st_traffic *traffic, st_channel *channel)
     return &channel->members.items[channel->members.count - 1];
 }
 
-static void add_call(st_traffic *traffic, st_member *member, const st_log *log, const st_entry *call)
+static void add_tally(st_member *member, const st_log *log, const st_entry *call)
 {
     uint64_t signature = st_call_signature(log, call);
     st_tally *total = &member->total;
@@ -104,6 +104,15 @@ static void add_call(st_traffic *traffic, st_member *member, const st_log *log, 
     if (is_new_step)
         ST_ADD(member->tallies, *total);
     member->tallies.items[member->tallies.count - 1] = *total;
+}
+
+static void add_call(st_traffic *traffic, const st_channel *channel, st_member *member, const st_log *log,
+                     const st_entry *call)
+{
+    if (!channel->first_compared || call->ordinal >= channel->first_compared)
+        add_tally(member, log, call);
+    else if (call->ordinal >= member->total.issued)
+        member->total.issued = call->ordinal + 1;
     uint64_t site = st_call_site(log, call);
     if ((size_t)call->step < st_map_get(&traffic->first_uses, site))
         st_need(st_map_set(&traffic->first_uses, site, (size_t)call->step));
@@ -121,10 +130,45 @@ void st_traffic_add(st_traffic *traffic, int64_t number, const st_log *log, cons
     st_member *member = find_member(traffic, channel);
     channel->has_graphs |= (entry->flags & STEPTRACE_UNOBSERVED) != 0;
     if (entry->kind == STEPTRACE_ISSUED)
-        add_call(traffic, member, log, entry);
+        add_call(traffic, channel, member, log, entry);
     else if (!(entry->flags & STEPTRACE_FAILED) && entry->ordinal >= member->completed &&
              entry->ordinal < INT32_MAX)
         member->completed = entry->ordinal + 1;
+}
+
+typedef void dropped_visitor(st_traffic *traffic, int64_t number, const st_log *log, const st_entry *entry);
+
+static void visit_dropped(st_traffic *traffic, st_trace *trace, const st_rank *rank, dropped_visitor *visit)
+{
+    for (size_t i = 0; i < rank->segments.count; i++) {
+        st_log log = {0};
+        st_dropped_read(&trace->store, rank, rank->segments.items[i], &log, &(st_error){0});
+        ST_EACH_ENTRY (entry, &log)
+            if (st_entry_is_traffic(entry))
+                visit(traffic, rank->number, &log, entry);
+        st_log_free(&log);
+    }
+}
+
+static void note_dropped(st_traffic *traffic, int64_t number, const st_log *log, const st_entry *call)
+{
+    (void)number;
+    if (call->kind != STEPTRACE_ISSUED || call->ordinal == INT32_MAX)
+        return;
+    st_channel *channel = find_channel(traffic, st_log_text(log, call->module));
+    channel->first_compared =
+        call->ordinal < channel->first_compared ? channel->first_compared : call->ordinal + 1;
+}
+
+void st_traffic_begin(st_traffic *traffic, st_trace *trace)
+{
+    for (size_t i = 0; i < trace->ranks.count; i++)
+        visit_dropped(traffic, trace, &trace->ranks.items[i], note_dropped);
+}
+
+void st_traffic_begin_rank(st_traffic *traffic, st_trace *trace, const st_rank *rank)
+{
+    visit_dropped(traffic, trace, rank, st_traffic_add);
 }
 
 static bool is_equal(st_tally a, st_tally b)

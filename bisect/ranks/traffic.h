@@ -25,12 +25,13 @@ typedef struct {
     bool is_between_peers;
     int32_t from, to; /* within the group; `from` is -1 for receives from any */
     ST_ARRAY(st_member) members;
-    int64_t parted;  /* the step from which the members' tallies may differ */
-    int64_t horizon; /* the steps that the first member finished */
-    bool is_loose;   /* its calls cannot be matched, since the receiver takes from any */
-    bool has_graphs; /* which make calls that are not logged */
-    bool is_even;    /* all members made the same calls */
-    bool is_settled; /* and all of those finished */
+    int64_t parted;         /* the step from which the members' tallies may differ */
+    int64_t horizon;        /* the steps that the first member finished */
+    int32_t first_compared; /* the disk budget dropped calls before this one from some member */
+    bool is_loose;          /* its calls cannot be matched, since the receiver takes from any */
+    bool has_graphs;        /* which make calls that are not logged */
+    bool is_even;           /* all members made the same calls */
+    bool is_settled;        /* and all of those finished */
 } st_channel;
 
 typedef struct {
@@ -55,6 +56,11 @@ typedef struct {
     ST_ARRAY(st_span) spans;  /* by rank */
     st_map call_index;
 } st_traffic;
+
+/* Call the first before anything else, and the second before each rank's entries. They make up for the steps
+ * that the disk budget dropped. */
+void st_traffic_begin(st_traffic *traffic, st_trace *trace);
+void st_traffic_begin_rank(st_traffic *traffic, st_trace *trace, const st_rank *rank);
 
 /* Add each rank's entries in order, and end each rank, in the trace's order. */
 void st_traffic_add(st_traffic *traffic, int64_t number, const st_log *log, const st_entry *entry);

@@ -1,7 +1,5 @@
 #include "capture/library/cadence.h"
 
-static const double overhead_budget = 0.01;
-
 /* Spent before the budget applies, so that a short job of small steps has every snapshot. */
 static const double allowance = 0.25;
 
@@ -20,6 +18,13 @@ void st_cadence_note_step(st_cadence *cadence, int64_t step, double time)
 {
     if (step > 0) /* step 0 includes start-up */
         average(&cadence->step_time, time, step == 1);
+}
+
+void st_cadence_note_records(st_cadence *cadence, int64_t step, uint64_t size, uint64_t window)
+{
+    if (step > 0)
+        average(&cadence->step_bytes, (double)size, step == 1);
+    cadence->window = (double)window;
 }
 
 void st_cadence_note_snapshot(st_cadence *cadence, int64_t step, double time, uint64_t size)
@@ -49,6 +54,14 @@ void st_cadence_note_lag(st_cadence *cadence, int64_t steps)
     cadence->lag = steps > cadence->lag ? steps : cadence->lag;
 }
 
+/* A failure is replayed from the records since a snapshot, so those must not outgrow the disk budget. A
+ * snapshot that is smaller than they are costs no more than they do. */
+bool st_cadence_is_pressing(const st_cadence *cadence, int64_t step)
+{
+    double records = cadence->step_bytes * (double)(step & -step);
+    return !cadence->every && 2 * records > cadence->window && records > (double)cadence->size;
+}
+
 /* Every test here is of how round the step is, so that ranks share snapshots without talking. That includes
  * the disk's pace: a rank that took whatever found a slot free would miss the steps that the others have. */
 bool st_cadence_is_due(const st_cadence *cadence, int64_t step)
@@ -63,5 +76,6 @@ bool st_cadence_is_due(const st_cadence *cadence, int64_t step)
     if (cadence->spent + cadence->cost <= allowance)
         return true;
     int64_t stride = step & -step;
-    return stride > cadence->lag && cadence->cost <= overhead_budget * cadence->step_time * (double)stride;
+    return st_cadence_is_pressing(cadence, step) ||
+           (stride > cadence->lag && cadence->cost <= cadence->budget * cadence->step_time * (double)stride);
 }

@@ -8,12 +8,16 @@
 /* Times are in seconds. */
 typedef struct {
     int64_t every; /* the user's choice, or 0 to follow the overhead budget */
+    double budget; /* as a part of the job's time */
     double step_time, cost, spent;
-    int64_t lag;     /* for how many steps the recorder has lately held on to a slot */
-    bool has_missed; /* and since then the lag has been too long for `every` */
+    double step_bytes, window; /* a step's records, and the most that there should be between two snapshots */
+    uint64_t size;             /* of the last snapshot, which the caller sets */
+    int64_t lag;               /* for how many steps the recorder has lately held on to a slot */
+    bool has_missed;           /* and since then the lag has been too long for `every` */
 } st_cadence;
 
 void st_cadence_note_step(st_cadence *cadence, int64_t step, double time);
+void st_cadence_note_records(st_cadence *cadence, int64_t step, uint64_t size, uint64_t window);
 void st_cadence_note_snapshot(st_cadence *cadence, int64_t step, double time, uint64_t size);
 
 /* Waiting for a slot says nothing about the next snapshot's cost, since the stride follows the lag. */
@@ -26,5 +30,8 @@ void st_cadence_note_miss(st_cadence *cadence, double time);
 void st_cadence_note_lag(st_cadence *cadence, int64_t steps);
 
 bool st_cadence_is_due(const st_cadence *cadence, int64_t step);
+
+/* It is due for the disk budget's sake, and worth waiting for. */
+bool st_cadence_is_pressing(const st_cadence *cadence, int64_t step);
 
 #endif

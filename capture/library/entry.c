@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/secrets.h"
 #include "capture/library/breakpoint.h"
+#include "capture/library/limits.h"
 #include "capture/library/pulse.h"
 #include "capture/library/queue.h"
 #include "capture/library/remote.h"
@@ -16,7 +17,7 @@
 
 enum {
     BUDGETED_WAIT_MS = 20,     /* for a slot */
-    REQUESTED_WAIT_MS = 60000, /* the same, when the user chose the cadence */
+    REQUESTED_WAIT_MS = 60000, /* the same, when the snapshot must not be missed */
     SLICE_MS = 1,
 };
 
@@ -44,7 +45,9 @@ void st_entry_free(struct steptrace_entry *entry)
 static void take_slot(struct steptrace_entry *entry)
 {
     static bool stalled; /* a recorder that has kept us waiting once is not waited for again */
-    int64_t wait = session->cadence.every && !stalled ? REQUESTED_WAIT_MS : BUDGETED_WAIT_MS;
+    bool is_requested = session->cadence.every || st_limits_snapshot_is_asked_for() ||
+                        st_cadence_is_pressing(&session->cadence, st_entry_row(entry)->step);
+    int64_t wait = is_requested && !stalled ? REQUESTED_WAIT_MS : BUDGETED_WAIT_MS;
     for (int64_t deadline = st_steady_time() + wait * (ST_SECOND / 1000);; usleep(SLICE_MS * 100)) {
         ST_LOCKED;
         session->snapshot_step = session->step;
@@ -56,7 +59,10 @@ static void take_slot(struct steptrace_entry *entry)
     stalled = !entry->slot;
     int64_t now = st_steady_time();
     st_cadence_note_wait(&session->cadence, (double)(now - entry->began) / ST_SECOND);
+    st_vitals_costs()->snapshots += now - entry->began;
     entry->began = now;
+    if (entry->slot)
+        entry->slot->limit = st_limits_slot_room(entry->slot);
 }
 
 static void number_entry(st_entry *row)
@@ -195,14 +201,17 @@ static void watch_for_anomaly(const st_log *log, const st_entry *row)
     }
     if (row->kind == STEPTRACE_SNAPSHOT && row->step == 0)
         session->non_finite_state = state;
-    if (session->first_anomaly < 0 && (anomaly || state > session->non_finite_state))
-        session->first_anomaly = row->step;
+    bool is_bad = state > session->non_finite_state;
+    const bool seen[ST_ANOMALIES] = {[ST_BAD_NUMBER] = anomaly || is_bad, [ST_BAD_STATE] = is_bad};
+    for (st_anomaly kind = 0; kind < ST_ANOMALIES; kind++)
+        if (seen[kind] && session->link.anomalies[kind] < 0)
+            session->link.anomalies[kind] = row->step;
 }
 
 static void submit_snapshot(struct steptrace_entry *entry, bool is_whole)
 {
     if (entry->slot && is_whole && !entry->log.exhausted)
-        st_link_submit(&session->link, entry->slot, &entry->log, session->first_anomaly);
+        st_link_submit(&session->link, entry->slot, &entry->log);
     if (entry->slot)
         entry->slot->staging = false;
     if (st_entry_row(entry)->step > 0)
@@ -228,12 +237,15 @@ void st_entry_publish(struct steptrace_entry *entry)
 
 static void note_cost(const struct steptrace_entry *snapshot)
 {
-    double time = (double)(st_steady_time() - snapshot->began) / ST_SECOND;
+    int64_t duration = st_steady_time() - snapshot->began;
+    double time = (double)duration / ST_SECOND;
+    st_vitals_costs()->snapshots += duration;
     if (!snapshot->slot) {
         st_cadence_note_miss(&session->cadence, time);
         return;
     }
     st_cadence_note_snapshot(&session->cadence, session->step, time, snapshot->slot->used);
+    st_limits_note_snapshot(snapshot->slot);
     session->slot_steps[snapshot->slot - session->link.slots] = session->step;
 }
 
@@ -244,6 +256,8 @@ static bool enqueue(struct steptrace_entry *entry)
     uint32_t kind = st_entry_row(entry)->kind;
     if (session->mode == STEPTRACE_RECORD && kind == STEPTRACE_SNAPSHOT)
         note_cost(entry);
+    else if (session->mode == STEPTRACE_RECORD && !st_entry_is_event(st_entry_row(entry)))
+        st_vitals_costs()->records += st_steady_time() - entry->began;
     if (st_entry_is_traffic(st_entry_row(entry))) /* another thread may have ended the step meanwhile */
         st_entry_row(entry)->step = session->step;
     st_vitals_note_commit(st_entry_row(entry));

@@ -20,6 +20,7 @@ struct steptrace_entry {
     ST_ARRAY(void *) data; /* where each value lives in the job */
     st_slot *slot;
     int64_t began;
+    uint64_t kept; /* bytes of inputs */
     int mode;
 
     void *stream;
@@ -67,9 +68,9 @@ void st_entry_add(struct steptrace_entry *entry, const char *name, const char *d
 /* Summarises a value from a tensor on the host, and keeps its bytes if they are wanted. */
 void st_entry_measure(struct steptrace_entry *entry, st_value *value, const st_tensor *tensor);
 
-/* Room in the entry's slot. If there is none, warns and gives the snapshot up. */
-char *st_entry_reserve(struct steptrace_entry *entry, size_t size);
-bool st_entry_wants_bytes(struct steptrace_entry *entry, const st_value *value);
+/* A snapshot that the recorder has refused needs no warning from here. */
+void st_entry_give_up_snapshot(struct steptrace_entry *entry, bool was_refused);
+bool st_entry_wants_bytes(struct steptrace_entry *entry, const st_value *value, uint64_t size);
 bool st_entry_is_in_spool(const struct steptrace_entry *entry, st_digest digest);
 
 /* operands.c */

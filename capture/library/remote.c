@@ -1,5 +1,7 @@
 #include "capture/library/remote.h"
 
+#include "capture/library/stream.h"
+
 #include <stdlib.h>
 
 static st_session *const session = &st_the_session;
@@ -112,16 +114,46 @@ static void go_through_host(struct steptrace_entry *entry, bool all)
     entry->awaited.count = kept;
 }
 
+static void stream_from_device(struct steptrace_entry *entry, st_value *value, const st_tensor *tensor)
+{
+    if (st_summarise_anywhere(tensor, st_value_number(&entry->log, value), value->flags, &value->summary))
+        st_stream_tensor(entry, tensor, value->flags, value->summary.digest);
+    else
+        value->role = ST_DROPPED;
+}
+
+/* Streams the tensors of a snapshot that its slot has no room for. Single numbers always stay. */
+static void stream_overflow(struct steptrace_entry *entry)
+{
+    size_t kept = entry->launched;
+    size_t size = st_device_align(1);
+    for (size_t i = entry->launched; i < entry->awaited.count; i++) {
+        st_value *value = value_of(entry, &entry->awaited.items[i]);
+        st_tensor tensor = st_entry_tensor(entry, value);
+        size_t own = value->flags & STEPTRACE_STORE ? st_device_align(size_of(&tensor)) : 0;
+        if (entry->slot && st_tensor_count(&tensor) > 1 && !st_slot_has_room(entry->slot, size, own)) {
+            stream_from_device(entry, value, &tensor);
+        } else {
+            entry->awaited.items[kept++] = entry->awaited.items[i];
+            size += own;
+        }
+    }
+    entry->awaited.count = kept;
+}
+
 /* The slot may move as it grows, so it gets its whole size before any copy is aimed at it. */
 static bool prepare_slot(struct steptrace_entry *entry)
 {
     size_t size = 0;
     for (size_t i = entry->launched; i < entry->awaited.count; i++) {
-        st_tensor tensor = st_entry_tensor(entry, value_of(entry, &entry->awaited.items[i]));
-        size += st_device_align(size_of(&tensor));
+        const st_value *value = value_of(entry, &entry->awaited.items[i]);
+        st_tensor tensor = st_entry_tensor(entry, value);
+        size += value->flags & STEPTRACE_STORE ? st_device_align(size_of(&tensor)) : 0;
     }
     entry->slot->used = st_device_align(entry->slot->used);
-    return !st_entry_reserve(entry, size) || st_slot_pin(entry->slot);
+    if (!st_slot_reserve(entry->slot, size))
+        st_entry_give_up_snapshot(entry, false);
+    return !entry->slot || st_slot_pin(entry->slot);
 }
 
 static st_batch_item item_of(struct steptrace_entry *entry, st_awaited *awaited)
@@ -133,7 +165,7 @@ static st_batch_item item_of(struct steptrace_entry *entry, st_awaited *awaited)
     if (session->careful && st_entry_row(entry)->kind == STEPTRACE_OPERATOR &&
         st_operand_may_be_indices(&entry->log, value, &item.tensor))
         value->flags |= STEPTRACE_STORE;
-    item.keep = st_entry_wants_bytes(entry, value);
+    item.keep = st_entry_wants_bytes(entry, value, size_of(&item.tensor));
     if (entry->slot && value->flags & STEPTRACE_STORE) {
         item.copy = entry->slot->memory + entry->slot->used;
         entry->slot->used += st_device_align(size_of(&item.tensor));
@@ -179,6 +211,8 @@ void st_remote_launch(struct steptrace_entry *entry)
     }
     st_entry_row(entry)->stream = st_session_stream_number(entry->stream);
     go_through_host(entry, false);
+    if (entry->slot)
+        stream_overflow(entry);
     if (!launch(entry))
         go_through_host(entry, true);
     entry->launched = entry->awaited.count;

@@ -7,6 +7,7 @@
 #include "base/steps.h"
 #include "capture/library/collectives.h"
 #include "capture/library/launch.h"
+#include "capture/library/limits.h"
 #include "capture/library/plan.h"
 #include "capture/library/probe.h"
 #include "capture/library/pulse.h"
@@ -23,9 +24,8 @@
 st_session st_the_session = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
     .spool = {.directory = -1, .file = -1},
-    .link.socket = -1,
+    .link = {.socket = -1, .anomalies = {-1, -1}},
     .snapshot_step = -1,
-    .first_anomaly = -1,
     .expected = -1,
     .fill = -1,
 };
@@ -110,13 +110,18 @@ void st_session_append(const st_log *log)
 {
     if (session->mode == STEPTRACE_OFF)
         return;
+    bool is_recording = session->mode == STEPTRACE_RECORD;
+    if (is_recording && !st_limits_pay_for(log)) {
+        st_session_stop("the disk budget is used up, and nothing more could give way");
+        return;
+    }
     if (!st_spool_append(&session->spool, log)) {
         stop_for_errno("write to the trace");
         return;
     }
     const st_entry *entry = log->entries.items;
     st_vitals_note_append(entry);
-    if (st_spool_is_full(&session->spool, entry->kind == STEPTRACE_UPDATE))
+    if (is_recording && st_limits_end_spool(entry))
         start_next_file(entry->step + (entry->kind == STEPTRACE_UPDATE));
 }
 
@@ -135,6 +140,8 @@ void st_session_end_step(void)
     int64_t now = st_steady_time();
     st_cadence_note_step(&session->cadence, session->step, (double)(now - session->step_began) / ST_SECOND);
     session->step_began = now;
+    if (session->mode == STEPTRACE_RECORD)
+        st_limits_end_step();
     session->step++;
     session->points = session->events = 0;
     st_trouble_look_around();
@@ -176,7 +183,7 @@ static void start_recording(const char *const *argv, const char *directory)
 {
     session->mode = STEPTRACE_RECORD;
     session->cadence.every = st_environment_count(ST_ENV_SNAPSHOT_EVERY, 0);
-    session->record_budget = (uint64_t)st_environment_count(ST_ENV_RECORD_BYTES, INT64_MAX);
+    session->cadence.budget = (double)st_environment_count(ST_ENV_OVERHEAD_BUDGET, 0) / 1e6;
     session->has_ring = st_environment_count(ST_ENV_RING, 0);
     int64_t rank = st_own_task().index < 0 ? 0 : st_own_task().index;
     st_hold_standard_streams();
@@ -184,7 +191,7 @@ static void start_recording(const char *const *argv, const char *directory)
         stop_for_errno("write to the trace");
         return;
     }
-    if (st_trouble_has_descriptors() &&
+    if (st_limits_open(getenv(ST_ENV_RUN)) && st_trouble_has_descriptors() &&
         st_link_open(&session->link, getenv(ST_ENV_RUN), session->spool.attempt, rank))
         st_vitals_open(&session->link, directory);
     st_log launch = {0};
@@ -256,7 +263,8 @@ uint32_t steptrace_wanted(void)
         wishes |= STEPTRACE_WANT_EVENTS;
     if (session->mode == STEPTRACE_REPLAY)
         return st_plan_wishes(session, wishes);
-    if (session->snapshot_step != session->step && st_cadence_is_due(&session->cadence, session->step))
+    if (session->snapshot_step != session->step &&
+        (st_cadence_is_due(&session->cadence, session->step) || st_limits_snapshot_is_asked_for()))
         wishes |= STEPTRACE_WANT_SNAPSHOT;
     return wishes;
 }

@@ -34,9 +34,9 @@ typedef struct {
     /* Recording. */
     st_link link;
     st_cadence cadence;
-    int64_t snapshot_step, first_anomaly;
+    int64_t snapshot_step;
     int64_t slot_steps[ST_SLOTS]; /* of the snapshot that each holds */
-    uint64_t record_budget, non_finite_state;
+    uint64_t non_finite_state;
     atomic_bool weights_change_early; /* so their copies cannot overlap the step */
 
     /* Replay. */

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/frame.h"
 #include "capture/library/spool.h"
+#include "capture/library/trouble.h"
 #include "device/device.h"
 
 #include <errno.h>
@@ -12,7 +13,10 @@
 #include <unistd.h>
 
 enum {
-    GROWTH = 4 << 20
+    GROWTH = 4 << 20,
+    PAGE = 4096,
+    ASK_SLICE_MS = 100,
+    PART_FOR_SMALL = 8, /* of a slot, since a stream costs too much for tensors below a page */
 };
 
 bool st_link_open(st_link *link, const char *run, int64_t attempt, int64_t rank)
@@ -65,6 +69,7 @@ void st_link_close(st_link *link)
 
 bool st_link_send(st_link *link, st_message message, int file)
 {
+    memcpy(message.anomalies, link->anomalies, sizeof message.anomalies);
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof file)] = {0};
     struct iovec part = {&message, sizeof message};
     struct msghdr envelope = {.msg_iov = &part, .msg_iovlen = 1};
@@ -87,6 +92,8 @@ void st_link_collect_replies(st_link *link)
     while ((size = recv(link->socket, &message, sizeof message, 0)) == sizeof message)
         if (message.kind == ST_SLOT_FREE && message.slot < ST_SLOTS)
             link->slots[message.slot].busy = false;
+        else if (message.kind == ST_ANSWERED)
+            link->answer = message;
     if (size >= 0 || (errno != EAGAIN && errno != EINTR))
         st_link_close(link);
 }
@@ -96,10 +103,10 @@ st_slot *st_link_take_slot(st_link *link, int milliseconds)
     int64_t deadline = st_steady_time() + (int64_t)milliseconds * 1000000;
     while (link->socket >= 0) {
         st_link_collect_replies(link);
-        for (size_t i = 0; i < ST_SLOTS && link->socket >= 0; i++) {
+        for (size_t i = 0; i < (link->fits_one ? 1 : ST_SLOTS) && link->socket >= 0; i++) {
             if (!link->slots[i].busy && !link->slots[i].staging) {
                 link->slots[i].staging = true;
-                link->slots[i].used = 0;
+                link->slots[i].used = link->slots[i].overflow = link->slots[i].streamed = 0;
                 return &link->slots[i];
             }
         }
@@ -111,43 +118,45 @@ st_slot *st_link_take_slot(st_link *link, int milliseconds)
     return NULL;
 }
 
-/* The number after `key` at the start of a line, or `missing`. */
-static uint64_t read_figure(const char *path, const char *key, uint64_t missing)
+bool st_link_ask(st_link *link, st_message *question, int milliseconds)
 {
-    FILE *file = fopen(path, "re");
-    char line[256];
-    uint64_t figure = missing;
-    while (file && fgets(line, sizeof line, file))
-        if (strncmp(line, key, strlen(key)) == 0 && sscanf(line + strlen(key), "%" SCNu64, &figure) == 1)
+    static uint32_t asked;
+    int64_t deadline = st_steady_time() + (int64_t)milliseconds * 1000000;
+    question->ticket = ++asked;
+    for (bool sent = false; st_steady_time() < deadline;) {
+        sent = sent || st_link_send(link, *question, -1);
+        if (link->socket >= 0)
+            poll(&(struct pollfd){.fd = link->socket, .events = sent ? POLLIN : POLLOUT}, 1, ASK_SLICE_MS);
+        st_link_collect_replies(link);
+        if (link->answer.ticket == question->ticket) {
+            question->answer = link->answer.answer;
+            return true;
+        }
+        if (!st_trouble_check_recorder())
             break;
-    if (file)
-        fclose(file);
-    return figure;
-}
-
-/* Shared memory that does not fit gets the job killed, so the container's limit counts too. */
-static uint64_t available_memory(void)
-{
-    static const char *const groups[][4] = {
-        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon ", "shmem "},
-        {"/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "total_rss ",
-         "total_shmem "},
-    };
-    uint64_t available = read_figure("/proc/meminfo", "MemAvailable:", UINT64_MAX / 1024) * 1024;
-    for (size_t i = 0; i < ST_COUNT(groups); i++) {
-        uint64_t limit = read_figure(groups[i][0], "", UINT64_MAX);
-        uint64_t used =
-            read_figure(groups[i][1], groups[i][2], 0) + read_figure(groups[i][1], groups[i][3], 0);
-        uint64_t room = limit > used ? limit - used : 0;
-        available = room < available ? room : available;
     }
-    return available;
+    return false;
 }
 
-static bool grow(st_slot *slot, size_t capacity)
+void st_link_keep_within(st_link *link, uint64_t limit)
 {
-    /* Leave the job at least twice what the slot takes. */
-    if (available_memory() < 2 * capacity + (capacity - slot->capacity) || !st_within_file_limit(capacity))
+    link->fits_one = ST_SLOTS * (link->snapshot_size + link->snapshot_size / PART_FOR_SMALL + GROWTH) > limit;
+    uint64_t held = 0;
+    for (size_t i = 0; i < ST_SLOTS; i++) {
+        st_slot *slot = &link->slots[i];
+        bool is_too_much = held + slot->capacity > limit || (i > 0 && link->fits_one);
+        if (is_too_much && !slot->busy && !slot->staging)
+            release(slot);
+        held += slot->capacity;
+    }
+}
+
+static bool grow(st_slot *slot, size_t needed)
+{
+    size_t capacity = (needed / GROWTH + 1) * GROWTH;
+    capacity = capacity < slot->limit ? capacity : slot->limit / PAGE * PAGE;
+    capacity = capacity ? capacity : PAGE;
+    if (capacity < needed || !st_within_file_limit(capacity))
         return false;
     unpin(slot);
     int file = slot->memory ? slot->file : memfd_create("steptrace-snapshot", MFD_CLOEXEC);
@@ -166,17 +175,20 @@ static bool grow(st_slot *slot, size_t capacity)
     return true;
 }
 
+bool st_slot_has_room(const st_slot *slot, size_t before, size_t size)
+{
+    size_t limit = slot->limit / PAGE * PAGE;
+    return size == 0 || slot->used + before + size <= (size < PAGE ? limit : limit - limit / PART_FOR_SMALL);
+}
+
 char *st_slot_reserve(st_slot *slot, size_t size)
 {
     size_t needed = slot->used + size;
-    if ((!slot->memory || needed > slot->capacity) && !grow(slot, (needed / GROWTH + 1) * GROWTH)) {
-        release(slot);
-        return NULL;
-    }
-    return slot->memory + slot->used;
+    return (slot->memory && needed <= slot->capacity) || grow(slot, needed) ? slot->memory + slot->used
+                                                                            : NULL;
 }
 
-bool st_link_submit(st_link *link, st_slot *slot, const st_log *snapshot, int64_t first_anomaly)
+bool st_link_submit(st_link *link, st_slot *slot, const st_log *snapshot)
 {
     /* The frame ends the file, so that its reader finds nothing stale after it. */
     if (!st_slot_reserve(slot, 0) || !st_within_file_limit(slot->capacity + st_frame_size(snapshot)) ||
@@ -187,7 +199,6 @@ bool st_link_submit(st_link *link, st_slot *slot, const st_log *snapshot, int64_
         .kind = ST_SNAPSHOT_READY,
         .slot = (uint32_t)(slot - link->slots),
         .frame_offset = slot->capacity,
-        .first_anomaly = first_anomaly,
     };
     slot->busy = st_link_send(link, message, slot->file);
     return slot->busy;

@@ -16,12 +16,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum {
-    FULL_BETWEEN_STEPS = 8 << 20,
-    FULL_WITHIN_A_STEP = 256 << 20,
-    OLD_SECONDS = 600
-};
-
 static const int new_file = O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC;
 
 bool st_spool_claim(st_spool *spool, const char *trace, int64_t rank)
@@ -103,17 +97,6 @@ bool st_spool_append(st_spool *spool, const st_log *log)
     for (size_t i = 0; i < log->blobs.count; i++)
         st_map_set(&spool->stored, log->blobs.items[i].digest.low, 0);
     return true;
-}
-
-bool st_spool_is_full(const st_spool *spool, bool between_steps)
-{
-    if (spool->directory < 0)
-        return false;
-    if (!between_steps)
-        return spool->size > FULL_WITHIN_A_STEP;
-    /* The first file ends with step 0, so that the launch is quick to read. */
-    return spool->sequence == 1 || spool->size > FULL_BETWEEN_STEPS ||
-           st_steady_time() - spool->opened_at > (int64_t)OLD_SECONDS * ST_SECOND;
 }
 
 bool st_spool_holds(const st_spool *spool, st_digest digest)

@@ -21,7 +21,6 @@ bool st_spool_open_single(st_spool *spool, const char *path);
 bool st_spool_start_file(st_spool *spool, int64_t step);
 bool st_spool_append(st_spool *spool, const st_log *log);
 
-bool st_spool_is_full(const st_spool *spool, bool between_steps);
 bool st_spool_holds(const st_spool *spool, st_digest digest);
 void st_spool_close(st_spool *spool);
 

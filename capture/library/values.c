@@ -1,7 +1,9 @@
 /* Adding a value to an entry: digesting it, and keeping its bytes. */
 #include "base/secrets.h"
 #include "capture/library/breakpoint.h"
+#include "capture/library/limits.h"
 #include "capture/library/remote.h"
+#include "capture/library/stream.h"
 #include "capture/library/trouble.h"
 
 #include <stdlib.h>
@@ -24,25 +26,24 @@ static void keep_bytes(st_log *log, const st_tensor *tensor, st_digest digest)
     log->bytes.count += walk.size;
 }
 
-char *st_entry_reserve(struct steptrace_entry *entry, size_t size)
+void st_entry_give_up_snapshot(struct steptrace_entry *entry, bool was_refused)
 {
-    char *room = st_slot_reserve(entry->slot, size);
-    if (room)
-        return room;
     ST_LOCKED;
-    st_trouble_lose_snapshots(ST_GAP_MEMORY);
+    if (!was_refused)
+        st_trouble_lose_snapshots(ST_GAP_MEMORY);
     entry->slot->staging = false;
     entry->slot = NULL;
-    return NULL;
 }
 
 /* Copies and digests in one pass. */
 static st_summary stage(struct steptrace_entry *entry, const st_tensor *tensor, st_number number)
 {
     size_t size = st_tensor_count(tensor) * tensor->item_size;
-    char *copy = st_entry_reserve(entry, size);
+    char *copy = st_slot_has_room(entry->slot, 0, size) ? st_slot_reserve(entry->slot, size) : NULL;
     st_summary summary = st_summarise(tensor, number, copy);
-    if (copy && !st_log_blob(&entry->log, summary.digest)) {
+    if (!copy) {
+        st_stream_tensor(entry, tensor, 0, summary.digest);
+    } else if (!st_log_blob(&entry->log, summary.digest)) {
         st_string file = st_log_intern(&entry->log, ST_SLOT_FILE);
         st_log_add_blob(&entry->log, (st_blob){summary.digest, size, entry->slot->used, file, 0});
         entry->slot->used += size;
@@ -51,7 +52,7 @@ static st_summary stage(struct steptrace_entry *entry, const st_tensor *tensor, 
 }
 
 /* Text, operands and notes are always kept. A replay keeps nothing else, since the recording has it. */
-bool st_entry_wants_bytes(struct steptrace_entry *entry, const st_value *value)
+bool st_entry_wants_bytes(struct steptrace_entry *entry, const st_value *value, uint64_t size)
 {
     if (!(value->flags & STEPTRACE_STORE) || st_entry_row(entry)->kind == STEPTRACE_SNAPSHOT)
         return false;
@@ -59,13 +60,9 @@ bool st_entry_wants_bytes(struct steptrace_entry *entry, const st_value *value)
         value->role == STEPTRACE_NOTE || st_breakpoint_keeps(st_entry_row(entry)))
         return true;
     ST_LOCKED;
-    if (entry->mode != STEPTRACE_RECORD || session->spool.total_size <= session->record_budget)
-        return entry->mode == STEPTRACE_RECORD;
-    st_session_warn(ST_WARN_BUDGET,
-                    "the disk budget is used up, so steps from %" PRId64 " on keep digests "
-                    "but not their inputs. Next time: raise --disk-budget",
-                    session->step);
-    return false;
+    bool wanted = entry->mode == STEPTRACE_RECORD && st_limits_keep_inputs(entry->kept + size);
+    entry->kept += wanted ? size : 0;
+    return wanted;
 }
 
 /* An entry that has to queue may end up in a later file than the present one. */
@@ -84,7 +81,8 @@ void st_entry_measure(struct steptrace_entry *entry, st_value *value, const st_t
         value->sample = st_number_read(number, tensor->data);
         value->flags |= STEPTRACE_SAMPLED;
     }
-    if (st_entry_wants_bytes(entry, value) && !st_entry_is_in_spool(entry, value->summary.digest))
+    if (value->flags & STEPTRACE_STORE && !st_entry_is_in_spool(entry, value->summary.digest) &&
+        st_entry_wants_bytes(entry, value, st_tensor_count(tensor) * tensor->item_size))
         keep_bytes(&entry->log, tensor, value->summary.digest);
 }
 

@@ -105,6 +105,11 @@ void st_vitals_note_append(const st_entry *entry)
         vitals->arrivals++;
 }
 
+st_costs *st_vitals_costs(void)
+{
+    return &vitals->costs;
+}
+
 void st_vitals_note_stop(void)
 {
     vitals->stopped = true;

@@ -14,6 +14,9 @@ void st_vitals_note_commit(const st_entry *entry);
 /* The entry has reached the records. */
 void st_vitals_note_append(const st_entry *entry);
 
+/* For the recorder to write down. Needs the session's lock. */
+st_costs *st_vitals_costs(void);
+
 /* From now on the rank's silence is no hang. */
 void st_vitals_note_stop(void);
 

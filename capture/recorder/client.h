@@ -3,8 +3,8 @@
 #define ST_CLIENT_H
 
 #include "capture/protocol.h"
+#include "capture/recorder/budget.h"
 #include "capture/recorder/pauses.h"
-#include "capture/recorder/thinning.h"
 
 #include <pthread.h>
 
@@ -14,8 +14,8 @@ typedef struct {
     bool known;    /* it has said hello */
     bool has_gap;  /* a snapshot of it was lost */
     st_rank rank;
-    st_attempt *attempt;
-    st_shelf *shelf;
+    st_holding *holding;
+    st_costs costs; /* as last seen */
     const st_ring *ring;
 
     /* The watchdog's. */

@@ -21,12 +21,19 @@ bool st_installation_find(st_installation *installation, st_error *error)
 void st_job_clear_environment(void)
 {
     static const char *const names[] = {
-        ST_ENV_EVENTS,  ST_ENV_DETERMINISTIC,  ST_ENV_OWNER, ST_ENV_TRACE,
-        ST_ENV_RUN,     ST_ENV_SNAPSHOT_EVERY, ST_ENV_PLAN,  ST_ENV_RECORD_BYTES,
-        ST_ENV_LOG,     ST_ENV_INHERITED,      ST_ENV_JUMP,  ST_ENV_HOST_EVENTS,
-        ST_ENV_RING,    ST_ENV_ON_STREAM,      ST_ENV_FILL,  ST_ENV_TMPDIR,
-        ST_ENV_WATCHES, ST_ENV_WATCH_CLOSELY,  ST_ENV_PULSE, ST_ENV_WATCH_UNDO,
-        ST_ENV_TRAIL,   ST_ENV_HIDE_AFTER,
+        ST_ENV_EVENTS,        ST_ENV_DETERMINISTIC,
+        ST_ENV_OWNER,         ST_ENV_TRACE,
+        ST_ENV_RUN,           ST_ENV_SNAPSHOT_EVERY,
+        ST_ENV_PLAN,          ST_ENV_DISK_BUDGET,
+        ST_ENV_MEMORY_BUDGET, ST_ENV_OVERHEAD_BUDGET,
+        ST_ENV_LEDGER,        ST_ENV_LOG,
+        ST_ENV_INHERITED,     ST_ENV_JUMP,
+        ST_ENV_HOST_EVENTS,   ST_ENV_RING,
+        ST_ENV_ON_STREAM,     ST_ENV_FILL,
+        ST_ENV_TMPDIR,        ST_ENV_WATCHES,
+        ST_ENV_WATCH_CLOSELY, ST_ENV_PULSE,
+        ST_ENV_WATCH_UNDO,    ST_ENV_TRAIL,
+        ST_ENV_HIDE_AFTER,
     };
     for (size_t i = 0; i < ST_COUNT(names); i++)
         unsetenv(names[i]);

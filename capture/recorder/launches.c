@@ -62,10 +62,8 @@ bool st_ring_save(const st_ring *ring, const st_store *store, const st_rank *ran
     for (uint64_t i = first - oldest > FINISHED_KEPT ? first - FINISHED_KEPT : oldest; i < count; i++)
         add_launch(&log, ring, ring->launches[i % ST_RING_LAUNCHES]);
     st_path name;
-    st_path path;
     st_rank_file_name(name, rank, ST_LAUNCHES_FILE);
-    if (st_path_set(path, "%s/%s", store->root, name))
-        unlink(path);
+    st_file_remove(store, name);
     bool saved = st_file_write(store, name, &log, NULL, true, error);
     st_log_free(&log);
     return saved;

@@ -2,6 +2,7 @@
 
 #include "base/process.h"
 #include "base/text.h"
+#include "capture/recorder/accounts.h"
 #include "capture/recorder/launches.h"
 #include "capture/recorder/watchdog.h"
 #include "capture/warning.h"
@@ -29,7 +30,7 @@ typedef struct {
     int command; /* reads as ended when the command has. It gets our id at the start and at the end. */
     bool command_ended, warned;
     st_clients clients;
-    ST_ARRAY(st_attempt *) attempts;
+    st_accounts accounts;
     st_watchdog watchdog;
 } recorder;
 
@@ -48,57 +49,29 @@ static void note_lost_snapshot(recorder *self, st_client *of, const st_error *er
     warn(self, error);
 }
 
-/* The last spool is still being written unless the rank is gone. */
-static void finish_spools(recorder *self, st_client *from, bool gone)
+static void serve_accounts(recorder *self, st_client *from, st_message message, int slot)
 {
     st_error error = {0};
-    st_rank *rank = &from->rank;
-    bool finished = st_rank_list(&self->store, rank, &error);
-    for (size_t i = 0; finished && i + !gone < rank->segments.count; i++)
-        if (rank->segments.items[i].is_spool)
-            finished = st_segment_finish(&self->store, rank, rank->segments.items[i], &error);
-    if (!finished)
-        warn(self, &error);
-}
-
-/* The slot is freed first, since deleting can be slow too. */
-static void store_snapshot(recorder *self, st_client *from, const st_message *message, int slot)
-{
-    st_error error = {0};
-    st_attempt_note_anomaly(from->attempt, &self->store, message->first_anomaly);
-    if (!st_shelf_add(from->shelf, &self->store, &from->rank, slot, message->frame_offset, &error))
+    if (st_accounts_serve(&self->accounts, from, message, slot, &error))
+        return;
+    if (message.kind == ST_SNAPSHOT_READY || message.kind == ST_TENSOR_OFFERED)
         note_lost_snapshot(self, from, &error);
-    st_message reply = {.kind = ST_SLOT_FREE, .slot = message->slot};
-    send(from->socket, &reply, sizeof reply, MSG_NOSIGNAL | MSG_DONTWAIT);
-    st_shelf_limits limits = self->options.snapshots;
-    limits.bytes /= self->clients.count;
-    st_thin_out(from->attempt, from->shelf, &self->store, &from->rank, limits);
-}
-
-static st_attempt *find_attempt(recorder *self, int64_t number)
-{
-    for (size_t i = 0; i < self->attempts.count; i++)
-        if (self->attempts.items[i]->number == number)
-            return self->attempts.items[i];
-    st_attempt *added = st_allocate(1, sizeof *added);
-    added->number = number;
-    ST_ADD(self->attempts, added);
-    return added;
+    else
+        warn(self, &error);
 }
 
 static void greet(recorder *self, st_client *from, const st_message *hello)
 {
     from->known = true;
     from->rank = (st_rank){.attempt = hello->attempt, .number = hello->rank};
-    from->attempt = find_attempt(self, hello->attempt);
-    from->shelf = st_attempt_join(from->attempt, hello->rank);
+    from->holding = st_budget_join(&self->accounts.budget, hello->attempt, hello->rank);
 }
 
 static void receive_vitals(recorder *self, st_client *from, int file)
 {
     st_watchdog_admit(&self->watchdog, from, file);
-    if (from->vitals && from->vitals->ranks > from->attempt->ranks)
-        from->attempt->ranks = from->vitals->ranks;
+    if (from->vitals && from->vitals->ranks > from->holding->attempt->ranks)
+        from->holding->attempt->ranks = from->vitals->ranks;
 }
 
 /* False once the rank is gone. */
@@ -119,10 +92,8 @@ static bool serve(recorder *self, st_client *from)
 
     if (message.kind == ST_HELLO && !from->known) {
         greet(self, from, &message);
-    } else if (message.kind == ST_SPOOL_CLOSED && from->known) {
-        finish_spools(self, from, false);
-    } else if (message.kind == ST_SNAPSHOT_READY && from->known) {
-        store_snapshot(self, from, &message, slot);
+    } else if (st_accounts_take(message.kind) && from->known) {
+        serve_accounts(self, from, message, slot);
     } else if (message.kind == ST_RING_READY && from->known && !from->ring) {
         from->ring = st_ring_map(slot);
     } else if (message.kind == ST_VITALS_READY && from->known && !from->vitals) {
@@ -156,10 +127,12 @@ static void dismiss(recorder *self, size_t index)
 {
     st_client *gone = self->clients.items[index];
     st_error error = {0};
+    if (gone->vitals)
+        gone->costs = gone->vitals->costs;
     if (!st_watchdog_dismiss(&self->watchdog, gone, &error))
         warn(self, &error);
-    if (gone->known)
-        finish_spools(self, gone, true);
+    if (gone->known && !st_accounts_dismiss(&self->accounts, gone, &error))
+        warn(self, &error);
     st_ring_unmap(gone->ring);
     close(gone->socket);
     if (gone->memory >= 0)
@@ -167,10 +140,6 @@ static void dismiss(recorder *self, size_t index)
     st_rank_free(&gone->rank);
     free(gone);
     self->clients.items[index] = self->clients.items[--self->clients.count];
-    while (self->clients.count == 0 && self->attempts.count) {
-        st_attempt_free(self->attempts.items[--self->attempts.count]);
-        free(self->attempts.items[self->attempts.count]);
-    }
 }
 
 /* Returns how many descriptors had something to say. */
@@ -228,6 +197,7 @@ static void run(recorder *self)
             return;
         if (is_idle && self->command_ended) /* ranks go on in the background */
             release_command(self);
+        st_accounts_tick(&self->accounts, &self->clients);
         st_error error = {0};
         if (!st_watchdog_tick(&self->watchdog, &self->clients, is_idle, &error))
             warn(self, &error);
@@ -236,6 +206,10 @@ static void run(recorder *self)
 
 static void detach_and_run(recorder *self)
 {
+    self->accounts =
+        (st_accounts){.budget = {.store = &self->store, .most_snapshots = self->options.most_snapshots},
+                      .memory_budget = self->options.memory_budget,
+                      .overhead_budget = self->options.overhead_budget};
     self->watchdog = (st_watchdog){.store = &self->store,
                                    .hang_timeout = self->options.hang_timeout,
                                    .kill_on_hang = self->options.kill_on_hang,

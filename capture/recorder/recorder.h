@@ -3,13 +3,14 @@
 #ifndef ST_RECORDER_H
 #define ST_RECORDER_H
 
-#include "capture/recorder/thinning.h"
+#include "store/file.h"
 
 #include <sys/types.h>
 
 typedef struct {
-    st_shelf_limits snapshots; /* the bytes are shared among the ranks */
-    double hang_timeout;       /* seconds, or 0 */
+    size_t most_snapshots;
+    int64_t memory_budget, overhead_budget; /* as st_costs has them */
+    double hang_timeout;                    /* seconds, or 0 */
     bool kill_on_hang;
 } st_recorder_options;
 

@@ -8,15 +8,20 @@
 #include "capture/warning.h"
 #include "store/litter.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
-/* Without --snapshot-every, older snapshots thin out beyond this many. */
+static const double default_overhead_budget = 0.01;
+
 enum {
-    MOST_SNAPSHOTS = 256,
+    MOST_SNAPSHOTS = 256, /* beyond this many, older ones thin out */
+    MOST_CHOSEN_SNAPSHOTS = 4096,
+    FIXED_FILES_SIZE = 16 << 10, /* directories and marks */
     RESERVED_BYTES = 64 << 10,
     MOST_INHERITED = 8192
 };
@@ -32,6 +37,11 @@ static void note_inherited_variables(void)
         setenv(ST_ENV_INHERITED, hashes, 1);
 }
 
+static int64_t overhead_in_millionths(const st_recording_options *options)
+{
+    return llround((options->overhead_budget ? options->overhead_budget : default_overhead_budget) * 1e6);
+}
+
 void st_recording_enter_job(const void *recording)
 {
     const st_recording *self = recording;
@@ -42,7 +52,10 @@ void st_recording_enter_job(const void *recording)
     setenv(ST_ENV_TRACE, self->store.root, 1);
     setenv(ST_ENV_RUN, st_store_writer(&self->store), 1);
     st_job_set_number(ST_ENV_SNAPSHOT_EVERY, options->snapshot_every);
-    st_job_set_number(ST_ENV_RECORD_BYTES, options->disk_budget / 2);
+    st_job_set_number(ST_ENV_DISK_BUDGET, options->disk_budget);
+    st_job_set_number(ST_ENV_MEMORY_BUDGET, options->memory_budget);
+    st_job_set_number(ST_ENV_OVERHEAD_BUDGET, overhead_in_millionths(options));
+    st_job_set_number(ST_ENV_LEDGER, self->ledger);
     st_job_set_number(ST_ENV_DETERMINISTIC, options->deterministic);
     st_job_set_number(ST_ENV_RING, options->launch_ring);
     if (options->launch_ring)
@@ -67,7 +80,8 @@ static int64_t default_budget(const st_store *store, const st_identity *identity
     int64_t writers = !identity                          ? 1
                       : st_is_on_local_disk(store->root) ? identity->local_writers
                                                          : identity->writers;
-    return (int64_t)(disk.f_bavail * disk.f_frsize / 2) / writers;
+    int64_t share = (int64_t)(disk.f_bavail * disk.f_frsize / 2) / writers;
+    return share < ST_SMALLEST_DISK_BUDGET ? ST_SMALLEST_DISK_BUDGET : share;
 }
 
 st_log st_describe_run(const st_recording_options *options)
@@ -87,11 +101,36 @@ st_log st_describe_run(const st_recording_options *options)
     return run;
 }
 
+static bool check_budgets(const st_recording_options *options, st_error *error)
+{
+    if (options->disk_budget && options->disk_budget < ST_SMALLEST_DISK_BUDGET)
+        return st_fail(error, "no trace fits that disk budget. Next: give --disk-budget at least %dK",
+                       ST_SMALLEST_DISK_BUDGET >> 10);
+    return !options->memory_budget || options->memory_budget >= ST_SMALLEST_MEMORY_BUDGET ||
+           st_fail(error,
+                   "the recorder does not fit that memory budget. Next: give --memory-budget at least %dM",
+                   ST_SMALLEST_MEMORY_BUDGET >> 20);
+}
+
+static bool open_ledger(st_recording *self, const st_identity *identity, st_error *error)
+{
+    st_ledger *ledger = self->store.ledger = st_ledger_create(st_store_writer(&self->store), &self->ledger);
+    if (!ledger)
+        return st_fail(error, "cannot make System V shared memory: %s. Next: raise kernel.shmmni",
+                       strerror(errno));
+    ledger->disk_budget = (uint64_t)self->options.disk_budget;
+    ledger->neighbours = identity ? identity->local_writers : 1;
+    ledger->disk_used = st_file_size(&self->store, ST_RUN_FILE) + FIXED_FILES_SIZE + RESERVED_BYTES;
+    return true;
+}
+
 static void start_recorder(st_recording *self)
 {
     const st_recording_options *given = &self->options;
     st_recorder_options options = {
-        {(uint64_t)given->disk_budget / 2, given->snapshot_every ? SIZE_MAX : MOST_SNAPSHOTS},
+        given->snapshot_every ? MOST_CHOSEN_SNAPSHOTS : MOST_SNAPSHOTS,
+        given->memory_budget,
+        given->snapshot_every ? 0 : overhead_in_millionths(given),
         given->hang_timeout,
         given->kill_on_hang,
     };
@@ -112,12 +151,15 @@ bool st_recording_begin(st_recording *self, const st_recording_options *options,
     *self = (st_recording){.options = *options, .lock = -1};
     st_hold_standard_streams();
     if (!st_installation_find(&self->installation, error) || !check_probe(self, error) ||
+        !check_budgets(options, error) ||
         !(identity ? st_trace_join(&self->store, path, identity, run, &self->lock, error)
                    : st_trace_create(&self->store, path, run, &self->lock, error)))
         return false;
     if (!options->disk_budget)
         self->options.disk_budget = default_budget(&self->store, identity);
     self->warning = st_warning_offer(st_store_writer(&self->store));
+    if (!open_ledger(self, identity, error))
+        return false;
     start_recorder(self);
     self->reserve = reserve_room(&self->store);
     return true;
@@ -147,6 +189,8 @@ bool st_recording_end(st_recording *self, int wait_status, int64_t interrupted, 
     if (is_there && self->recorder.is_gone)
         st_recover(&self->store);
     close(self->reserve);
+    st_ledger_detach(self->store.ledger); /* end.h5 is paid for already */
+    self->store.ledger = NULL;
     self->has_warned = !st_warning_take(st_store_writer(&self->store));
     if (is_there && !is_finished && !self->has_warned) {
         st_say("the last snapshots may be missing: the recorder %s.",

@@ -10,8 +10,8 @@
 typedef struct {
     char *const *command;
     const char *events;
-    int64_t snapshot_every, disk_budget;
-    double hang_timeout;
+    int64_t snapshot_every, disk_budget, memory_budget;
+    double hang_timeout, overhead_budget;
     bool kill_on_hang, deterministic, launch_ring;
 } st_recording_options;
 
@@ -22,6 +22,7 @@ typedef struct {
     st_recorder recorder;
     int lock, warning, reserve;
     bool has_warned; /* set at the end: the user has been told of some trouble */
+    int ledger;      /* its number */
 } st_recording;
 
 /* The entry of a trace's run.h5, to which the caller may add settings. */

@@ -1,5 +1,6 @@
 #include "capture/recorder/recovery.h"
 
+#include "base/layout.h"
 #include "store/marks.h"
 #include "store/node.h"
 
@@ -15,7 +16,7 @@ static void finish_segment(st_store *store, const st_rank *rank, st_segment segm
     st_path path;
     segment.is_spool = true; /* it may be there in both forms */
     st_segment_name(name, rank, segment);
-    if (st_path_set(path, "%s/%s", store->root, name))
+    if (segment.kept == ST_KEPT_ALL && st_path_set(path, "%s/%s", store->root, name))
         unlink(path);
 }
 
@@ -30,6 +31,8 @@ static void recover_rank(st_store *store, const st_rank *rank)
     bool goes_on = st_is_in_use(store, name); /* in the background */
     for (size_t i = 0; i + goes_on < rank->segments.count; i++)
         finish_segment(store, rank, rank->segments.items[i]);
+    st_rank_file_name(name, rank, ST_STREAM_FILE);
+    st_file_remove(store, name);
 }
 
 void st_recover(st_store *store)

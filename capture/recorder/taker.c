@@ -119,10 +119,9 @@ void st_taker_start(st_client *client)
 static void remove_stacks(st_client *client, const st_store *store)
 {
     st_path name;
-    st_path path;
     st_rank_file_name(name, &client->rank, ST_STACKS_FILE);
-    if (client->has_stacks && st_path_set(path, "%s/%s", store->root, name))
-        unlink(path);
+    if (client->has_stacks)
+        st_file_remove(store, name);
     client->has_stacks = false;
 }
 

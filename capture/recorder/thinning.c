@@ -6,13 +6,15 @@
 #include "base/layout.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 /* A step is replayed from the snapshot before it, so snapshots are kept in pairs. */
 enum {
-    PAIR = 2
+    PAIR = 2,
+    MOST_REQUESTED = 8
 };
 
 typedef enum {
@@ -20,13 +22,6 @@ typedef enum {
     UNSHARED,
     UNKNOWN
 } sharing;
-
-typedef struct {
-    const st_attempt *attempt;
-    const st_shelf *shelf;
-    int64_t anomaly_elsewhere; /* or -1 */
-    bool keeps_ladder;
-} choice;
 
 st_shelf *st_attempt_join(st_attempt *attempt, int64_t rank)
 {
@@ -55,11 +50,23 @@ static void anomaly_directory(st_path path, const st_attempt *attempt, const st_
         attempt_directory(path, attempt, store);
 }
 
-void st_attempt_note_anomaly(st_attempt *attempt, const st_store *store, int64_t step)
+void st_attempt_note_request(st_attempt *attempt, int64_t step)
 {
-    if (step < 0 || st_numbers_contain(&attempt->anomalies, step))
+    st_numbers *steps = &attempt->requested;
+    if (!st_numbers_contain(steps, step))
+        ST_ADD(*steps, step);
+    if (steps->count > MOST_REQUESTED)
+        memmove(steps->items, steps->items + 1, --steps->count * sizeof step);
+}
+
+void st_attempt_note_anomaly(st_attempt *attempt, const st_store *store, st_anomaly kind, int64_t step)
+{
+    while (attempt->anomalies.count < ST_ANOMALIES)
+        ST_ADD(attempt->anomalies, -1);
+    int64_t *earliest = &attempt->anomalies.items[kind];
+    if (step < 0 || (*earliest >= 0 && *earliest <= step))
         return;
-    ST_ADD(attempt->anomalies, step);
+    *earliest = step;
     st_path directory;
     st_path path;
     anomaly_directory(directory, attempt, store);
@@ -77,7 +84,7 @@ static time_t time_of(const char *path)
     return stat(path, &status) == 0 ? status.st_mtime : 0;
 }
 
-static int64_t find_anomaly_elsewhere(const st_attempt *attempt, const st_store *store)
+int64_t st_anomaly_elsewhere(const st_attempt *attempt, const st_store *store)
 {
     if (sees_all_ranks(attempt))
         return -1;
@@ -115,51 +122,102 @@ static int64_t roundness(int64_t step)
     return step & -step;
 }
 
-/* Marks what a replay of the steps around `horizon` may need. */
-static void mark_needed(const choice *self, int64_t horizon, bool *needed)
+int64_t st_replay_start(const st_attempt *attempt, const st_shelf *shelf, int64_t step)
+{
+    int shared = 0;
+    int possible = 0;
+    int64_t start = 0;
+    for (size_t i = shelf->snapshots.count; i-- > 0 && possible < PAIR + 1 && shared < PAIR;) {
+        int64_t own = shelf->snapshots.items[i].step;
+        sharing state = own > step ? UNSHARED : sharing_of(attempt, own);
+        start = state == UNSHARED ? start : own;
+        shared += state == SHARED;
+        possible += state != UNSHARED;
+    }
+    return start;
+}
+
+static void promote(st_grade *grade, st_grade least)
+{
+    *grade = *grade < least ? least : *grade;
+}
+
+/* Grades what a replay of the steps around `horizon` may need. The one that it needs most gets `best`. */
+static void grade_around(const st_attempt *attempt, const st_shelf *shelf, int64_t horizon, st_grade best,
+                         st_grade *grades)
 {
     int own = 0;
     int shared = 0;
+    size_t most_needed = ST_NONE;
     int64_t roundest[PAIR] = {0}; /* of the later rungs, in falling order */
-    for (size_t i = self->shelf->snapshots.count; i-- > 0 && shared < PAIR;) {
-        int64_t step = self->shelf->snapshots.items[i].step;
+    for (size_t i = shelf->snapshots.count; i-- > 0 && shared < PAIR;) {
+        int64_t step = shelf->snapshots.items[i].step;
         if (step > horizon)
             continue;
-        sharing state = sharing_of(self->attempt, step);
-        bool is_rung = self->keeps_ladder && state == UNKNOWN && roundness(step) > roundest[1];
-        needed[i] |= own++ < PAIR || state == SHARED || is_rung;
+        sharing state = sharing_of(attempt, step);
+        bool is_rung = state == UNKNOWN && roundness(step) > roundest[1];
+        if (own == 0 || (state == SHARED && shared == 0 && step > 0))
+            most_needed = i;
+        promote(&grades[i], own++ < PAIR || state == SHARED ? ST_RUNNER_UP : is_rung ? ST_RUNG : ST_SPARE);
         shared += state == SHARED;
         if (is_rung) {
             roundest[1] = roundness(step) < roundest[0] ? roundness(step) : roundest[0];
             roundest[0] = roundness(step) < roundest[0] ? roundest[0] : roundness(step);
         }
     }
+    if (most_needed != ST_NONE)
+        promote(&grades[most_needed], best);
 }
 
-/* The snapshot that is least missed, or ST_NONE if all must stay. */
-static size_t choose_victim(const choice *self)
+/* The caller frees the result. */
+static st_grade *grade_all(const st_attempt *attempt, const st_shelf *shelf, const st_store *store)
 {
-    const st_shelved *all = self->shelf->snapshots.items;
-    size_t count = self->shelf->snapshots.count;
-    bool *needed = st_allocate(count, sizeof *needed);
-    mark_needed(self, INT64_MAX, needed);
-    mark_needed(self, self->anomaly_elsewhere, needed);
-    for (size_t i = 0; i < self->attempt->anomalies.count; i++)
-        mark_needed(self, self->attempt->anomalies.items[i], needed);
+    st_grade *grades = st_allocate(shelf->snapshots.count, sizeof *grades);
+    grade_around(attempt, shelf, INT64_MAX, ST_LATEST, grades);
+    grade_around(attempt, shelf, st_anomaly_elsewhere(attempt, store), ST_AT_ANOMALY, grades);
+    for (size_t i = 0; i < attempt->anomalies.count; i++)
+        grade_around(attempt, shelf, attempt->anomalies.items[i], ST_AT_ANOMALY, grades);
+    for (size_t i = 0; i < shelf->snapshots.count; i++) {
+        int64_t step = shelf->snapshots.items[i].step;
+        promote(&grades[i], step == 0                                       ? ST_OF_STEP_0
+                            : st_numbers_contain(&attempt->requested, step) ? ST_RUNNER_UP
+                                                                            : ST_SPARE);
+    }
+    return grades;
+}
+
+size_t st_choose_victim(const st_attempt *attempt, const st_shelf *shelf, const st_store *store,
+                        st_grade highest)
+{
+    const st_shelved *all = shelf->snapshots.items;
+    size_t count = shelf->snapshots.count;
+    st_grade *grades = grade_all(attempt, shelf, store);
     size_t victim = ST_NONE;
     double lowest = 0;
     for (size_t i = 0; i < count; i++) {
-        if (needed[i] || all[i].step == 0 || all[i].users)
+        if (grades[i] > highest || all[i].users)
             continue;
         /* The older a snapshot is, the rounder its step must be. */
-        double worth = (double)roundness(all[i].step) / (double)(all[count - 1].step - all[i].step);
+        double age = (double)(all[count - 1].step - all[i].step);
+        double worth = age > 0 ? (double)roundness(all[i].step) / age : INFINITY;
         if (victim == ST_NONE || worth <= lowest) {
             victim = i;
             lowest = worth;
         }
     }
-    free(needed);
+    free(grades);
     return victim;
+}
+
+uint64_t st_size_above(const st_attempt *attempt, const st_shelf *shelf, const st_store *store,
+                       st_grade grade)
+{
+    st_grade *grades = grade_all(attempt, shelf, store);
+    uint64_t size = 0;
+    for (size_t i = 0; i < shelf->snapshots.count; i++)
+        size += grades[i] > grade ? shelf->snapshots.items[i].size : 0;
+    free(grades);
+    return size;
 }
 
 static bool is_over(const st_shelf *shelf, st_shelf_limits limits)
@@ -170,17 +228,12 @@ static bool is_over(const st_shelf *shelf, st_shelf_limits limits)
 void st_thin_out(const st_attempt *attempt, st_shelf *shelf, const st_store *store, const st_rank *rank,
                  st_shelf_limits limits)
 {
-    if (!is_over(shelf, limits))
-        return;
-    choice self = {attempt, shelf, find_anomaly_elsewhere(attempt, store), true};
     size_t victim;
-    while (is_over(shelf, limits) && (victim = choose_victim(&self)) != ST_NONE)
+    while (is_over(shelf, limits) && (victim = st_choose_victim(attempt, shelf, store, ST_SPARE)) != ST_NONE)
         st_shelf_remove(shelf, store, rank, victim);
-    /* The ladder may pass the budget, but must not keep new snapshots off a disk that is nearly full. */
-    self.keeps_ladder = false;
     while (is_over(shelf, limits) &&
            !st_disk_has_room(store, shelf->snapshots.items[shelf->snapshots.count - 1].size) &&
-           (victim = choose_victim(&self)) != ST_NONE)
+           (victim = st_choose_victim(attempt, shelf, store, ST_RUNG)) != ST_NONE)
         st_shelf_remove(shelf, store, rank, victim);
 }
 
@@ -192,4 +245,5 @@ void st_attempt_free(st_attempt *attempt)
     }
     free(attempt->shelves.items);
     free(attempt->anomalies.items);
+    free(attempt->requested.items);
 }

@@ -49,23 +49,16 @@ void st_watchdog_admit(st_watchdog *watchdog, st_client *client, int vitals)
     st_family_adopt(&watchdog->family, client->process);
 }
 
-static void remove_file(const st_watchdog *watchdog, const char *name)
-{
-    st_path path;
-    if (st_path_set(path, "%s/%s", watchdog->store->root, name))
-        unlink(path);
-}
-
 static void discard_evidence(st_watchdog *watchdog, st_client *client)
 {
     st_taker_discard(client, watchdog->store);
     if (client->has_launches) {
         st_path name;
         st_rank_file_name(name, &client->rank, ST_LAUNCHES_FILE);
-        remove_file(watchdog, name);
+        st_file_remove(watchdog->store, name);
     }
     if (watchdog->stalled)
-        remove_file(watchdog, ST_STALL_FILE);
+        st_file_remove(watchdog->store, ST_STALL_FILE);
     client->has_launches = watchdog->stalled = false;
 }
 

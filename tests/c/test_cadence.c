@@ -10,6 +10,7 @@
 static void assert_snapshots(st_cadence cadence, int64_t steps, double time, uint64_t size,
                              const char *expected)
 {
+    cadence.budget = cadence.budget ? cadence.budget : 0.01;
     int64_t taken[32];
     size_t count = 0;
     for (int64_t step = 0; step < steps && count < ST_COUNT(taken); step++) {
@@ -35,6 +36,19 @@ TEST(a_short_job_has_every_snapshot)
 TEST(after_the_allowance_the_interval_is_a_power_of_two)
 {
     assert_snapshots((st_cadence){0}, 400, 0.1, 0, "[0, 1, 2, 128, 256, 384]");
+}
+
+TEST(a_larger_overhead_budget_shortens_the_interval)
+{
+    assert_snapshots((st_cadence){.budget = 0.04}, 100, 0.1, 0, "[0, 1, 2, 32, 64, 96]");
+}
+
+TEST(records_do_not_outgrow_their_window_unless_a_snapshot_is_larger)
+{
+    st_cadence cadence = {.step_bytes = 10, .window = 1000, .size = 100};
+    assert_snapshots(cadence, 200, 10, 0, "[0, 64, 128, 192]");
+    cadence.size = 1000;
+    assert_snapshots(cadence, 200, 10, 0, "[0, 128]");
 }
 
 TEST(writing_counts_as_cost)
@@ -88,7 +102,8 @@ static double longest_gap(unsigned seed, int64_t every)
     simulated_rank ranks[RANKS] = {0};
     int64_t slowest = every;
     for (int i = 0; i < RANKS; i++) {
-        ranks[i] = (simulated_rank){.cadence.every = every, .write_steps = 1 + rand_r(&seed) % (3 << 2 * i)};
+        ranks[i] =
+            (simulated_rank){.cadence = {every, 0.01}, .write_steps = 1 + rand_r(&seed) % (3 << 2 * i)};
         slowest = ranks[i].write_steps > slowest ? ranks[i].write_steps : slowest;
     }
     int64_t longest = 0;
@@ -113,7 +128,7 @@ TEST(ranks_with_slow_disks_keep_sharing_snapshots)
 TEST(the_stride_recovers_with_the_disk)
 {
     unsigned seed = 1;
-    simulated_rank rank = {.write_steps = 100};
+    simulated_rank rank = {.cadence.budget = 0.01, .write_steps = 100};
     int taken[3] = {0};
     for (int64_t step = 0; step < 3 * SETTLED; step++) {
         rank.write_steps = step < SETTLED ? 100 : 1;
@@ -129,6 +144,8 @@ int main(void)
         cmocka_unit_test(the_users_interval_overrides_the_budget),
         cmocka_unit_test(a_short_job_has_every_snapshot),
         cmocka_unit_test(after_the_allowance_the_interval_is_a_power_of_two),
+        cmocka_unit_test(a_larger_overhead_budget_shortens_the_interval),
+        cmocka_unit_test(records_do_not_outgrow_their_window_unless_a_snapshot_is_larger),
         cmocka_unit_test(writing_counts_as_cost),
         cmocka_unit_test(ranks_with_slow_disks_keep_sharing_snapshots),
         cmocka_unit_test(the_stride_recovers_with_the_disk),

@@ -61,8 +61,9 @@ static void add_snapshot(bench *to, int step, size_t frozen_size, int frozen)
     stage_tensor(&log, slot, "frozen", frozen_size, frozen);
     size_t frame_offset = file_size(slot);
     assert_true(st_frame_write(slot, &log));
-    st_attempt_note_anomaly(&to->attempt, &to->store, to->first_anomaly);
-    assert_true(st_shelf_add(to->shelf, &to->store, &to->rank, slot, frame_offset, &(st_error){0}));
+    st_attempt_note_anomaly(&to->attempt, &to->store, ST_BAD_NUMBER, to->first_anomaly);
+    assert_true(st_shelf_receive(to->shelf, &to->store, &to->rank, slot, frame_offset, &(st_error){0}));
+    assert_true(st_shelf_write(to->shelf, &to->store, &to->rank, slot, &(st_error){0}));
     st_thin_out(&to->attempt, to->shelf, &to->store, &to->rank, to->limits);
     st_log_free(&log);
     close(slot);
@@ -95,7 +96,8 @@ TEST(an_unchanged_tensor_is_stored_once)
     bench shared = make_bench(UINT64_MAX, 10);
     for (int step = 0; step < 4; step++)
         add_snapshot(&shared, step, TENSOR_SIZE, 255);
-    assert_in_range(shared.shelf->size, 5 * TENSOR_SIZE, 5 * TENSOR_SIZE + 4096);
+    assert_in_range(shared.shelf->size, 5 * TENSOR_SIZE,
+                    5 * TENSOR_SIZE + 4 * st_file_charge(ST_FILE_OVERHEAD));
     assert_kept(&shared, "[0, 1, 2, 3]", "[0, 0, 0, 0]");
 }
 
@@ -223,7 +225,8 @@ static void advance(simulation *job, int64_t time)
             continue;
         rank->took[step] = true;
         ST_ADD(rank->shelf->snapshots, ((st_shelved){.step = step}));
-        st_attempt_note_anomaly(rank->node, rank->store, i == 0 && step > job->anomaly ? job->anomaly : -1);
+        st_attempt_note_anomaly(rank->node, rank->store, ST_BAD_NUMBER,
+                                i == 0 && step > job->anomaly ? job->anomaly : -1);
         st_thin_out(rank->node, rank->shelf, rank->store, &(st_rank){.number = i}, (st_shelf_limits){0});
         assert_in_range(rank->shelf->snapshots.count, 1, 26); /* two ladders */
     }
