@@ -29,6 +29,7 @@ PARTS: dict[str, Part] = {
     "jump": jump.measure,
     "accuracy": accuracy.measure,
     **{name: script(name) for name in ("hangs", "packs", "reports", "smallest_error")},
+    **{name: script(name) for name in ("storage", "scale", "memory", "soak")},
 }
 DEFAULT = [name for name in PARTS if name != "gpt2"]  # which needs a GPU, or --tiny
 

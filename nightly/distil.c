@@ -114,6 +114,9 @@ static bool write_segment(still *self, const st_store *store, const st_rank *ran
 static bool write_rank(st_run *run, const st_rank *from, int64_t steps, const st_store *store,
                        st_error *error)
 {
+    if (st_rank_first_lacking(from, 0, steps - 1, ST_KEPT_DIGESTS) >= 0)
+        return st_fail(
+            error, "the run's records did not fit the disk budget. Next: free some space, or give --steps");
     still self = {.root = run->checkout.root};
     st_rank rank = {.number = from->number};
     st_entry last = {.kind = STEPTRACE_EXIT, .ordinal = -1, .parent = -1};

@@ -106,9 +106,11 @@ static void add_tally(st_member *member, const st_log *log, const st_entry *call
     member->tallies.items[member->tallies.count - 1] = *total;
 }
 
-static void add_call(st_traffic *traffic, const st_channel *channel, st_member *member, const st_log *log,
+static void add_call(st_traffic *traffic, st_channel *channel, st_member *member, const st_log *log,
                      const st_entry *call)
 {
+    channel->has_hole |= traffic->is_running && call->ordinal >= channel->first_compared &&
+                         call->ordinal > member->total.issued;
     if (!channel->first_compared || call->ordinal >= channel->first_compared)
         add_tally(member, log, call);
     else if (call->ordinal >= member->total.issued)
@@ -162,6 +164,7 @@ static void note_dropped(st_traffic *traffic, int64_t number, const st_log *log,
 
 void st_traffic_begin(st_traffic *traffic, st_trace *trace)
 {
+    traffic->is_running = trace->running;
     for (size_t i = 0; i < trace->ranks.count; i++)
         visit_dropped(traffic, trace, &trace->ranks.items[i], note_dropped);
 }
@@ -254,8 +257,9 @@ static void judge_channels(st_traffic *traffic, const st_trace *trace)
             st_need(st_map_set(&take_any, receiver_key(channel), 0));
     for (st_channel *channel = traffic->channels.items; channel < end; channel++) {
         channel->is_loose =
-            channel->is_between_peers &&
-            (channel->from == channel->to || st_map_get(&take_any, receiver_key(channel)) != ST_NONE);
+            channel->has_hole ||
+            (channel->is_between_peers &&
+             (channel->from == channel->to || st_map_get(&take_any, receiver_key(channel)) != ST_NONE));
         add_silent_members(traffic, channel, &positions);
         channel->is_even = channel->is_settled = true;
         for (size_t i = 0; i < channel->members.count; i++) {

@@ -28,6 +28,7 @@ typedef struct {
     int64_t parted;         /* the step from which the members' tallies may differ */
     int64_t horizon;        /* the steps that the first member finished */
     int32_t first_compared; /* the disk budget dropped calls before this one from some member */
+    bool has_hole;          /* calls gave way to the budget while a running job was being read */
     bool is_loose;          /* its calls cannot be matched, since the receiver takes from any */
     bool has_graphs;        /* which make calls that are not logged */
     bool is_even;           /* all members made the same calls */
@@ -46,6 +47,7 @@ typedef struct {
 
 typedef struct {
     int64_t until; /* later entries are left out */
+    bool is_running;
     ST_ARRAY(st_group) groups;
     ST_ARRAY(st_channel) channels;
     st_map group_index, channel_index;
