@@ -64,7 +64,7 @@ bool st_frame_write(int file, const st_log *log)
         errno = ENOMEM;
         return false;
     }
-    st_error unsound;
+    st_error unsound = {0};
     if (!st_log_check(log, &unsound)) {
         errno = EOVERFLOW;
         return false;

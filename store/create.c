@@ -171,14 +171,24 @@ static void note_if_present(st_log *end, const st_store *store, const char *name
         st_log_add_text(end, STEPTRACE_NOTE, name, "");
 }
 
+/* Ranks that were killed as hung may take a moment longer to go than their command did. */
+static bool is_gone(const st_store *store, const char *directory, int64_t deadline)
+{
+    while (st_is_in_use(store, directory))
+        if (st_steady_time() > deadline)
+            return false;
+    return true;
+}
+
 /* The watchdog's files are final once their ranks are gone. */
 static void note_last_files(st_log *end, const st_store *store, const st_ranks *ranks)
 {
     static const char *const files[] = {ST_COSTS_FILE, ST_LAUNCHES_FILE, ST_STACKS_FILE, ST_ENDED_FILE};
+    int64_t deadline = st_store_has(store, ST_STALL_FILE) ? st_steady_time() + (int64_t)2 * ST_SECOND : 0;
     st_path name;
     for (size_t i = 0; i < ranks->count; i++) {
         st_rank_file_name(name, &ranks->items[i], "");
-        if (st_is_in_use(store, name))
+        if (!is_gone(store, name, deadline))
             return;
         for (size_t j = 0; j < ST_COUNT(files); j++) {
             st_rank_file_name(name, &ranks->items[i], files[j]);

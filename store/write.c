@@ -189,7 +189,7 @@ static bool write_file(const char *path, const char *run, const char *name, cons
         errno = ENOMEM;
         return false;
     }
-    st_error unsound;
+    st_error unsound = {0};
     if (!st_log_check(log, &unsound)) {
         errno = EOVERFLOW;
         return false;
