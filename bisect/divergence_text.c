@@ -24,11 +24,16 @@ static bool draws(const context *self)
 }
 
 /* Autograd adds in place only to a gradient that is already there. */
+static bool is_accumulation(const st_log *log, const st_entry *entry)
+{
+    return entry->phase == STEPTRACE_PHASE_BACKWARD &&
+           strcmp(st_log_text(log, entry->name), "aten.add_") == 0;
+}
+
 static bool accumulates(const context *self)
 {
     const st_entry *entry = self->origin.entry;
-    return self->origin.kind == ST_ORIGIN_UNPAIRED && entry->phase == STEPTRACE_PHASE_BACKWARD &&
-           strcmp(st_log_text(self->log, entry->name), "aten.add_") == 0;
+    return self->origin.kind == ST_ORIGIN_UNPAIRED && is_accumulation(self->log, entry);
 }
 
 static bool has_other_layouts(const context *self, const st_entry *twin)
@@ -154,6 +159,9 @@ static st_finding describe_unwritten(const context *self)
 st_finding st_describe_origin(const st_divergence *divergence, st_origin origin, const st_entry *point)
 {
     const st_flow *flow = &divergence->sides[origin.side].flow;
+    size_t twin = divergence->sides[origin.side].twins[st_log_index(flow->log, origin.entry)];
+    if (origin.kind == ST_ORIGIN_OUTSIDE && twin == ST_NONE && is_accumulation(flow->log, origin.entry))
+        origin.kind = ST_ORIGIN_UNPAIRED; /* the old gradient is from before the replay */
     context self = {origin,
                     flow,
                     flow->log,
@@ -174,7 +182,6 @@ st_finding st_describe_origin(const st_divergence *divergence, st_origin origin,
                       summarise(&self, how));
     free(how);
     finding.tensor = self.name ? st_format("%s", st_log_text(self.log, self.name->name)) : NULL;
-    size_t twin = divergence->sides[origin.side].twins[st_log_index(self.log, origin.entry)];
     if (origin.kind == ST_ORIGIN_ARGUMENTS) {
         const char *own = st_log_text(self.log, origin.entry->detail);
         const char *others = st_log_text(self.other, self.other->entries.items[twin].detail);

@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    MOST_PIECES = 1024
+};
+
 /* Hyperparameters and modes are text without an address, and are followed by name. */
 static bool is_host_state(const st_log *log, const st_value *value)
 {
@@ -107,6 +111,27 @@ const st_value *st_flow_write_before(const st_flow *flow, const st_value *value,
     while (at != ST_NONE && !overlaps(span_of(log, &log->values.items[at]), wanted))
         at = flow->siblings[at];
     return at == ST_NONE ? NULL : &log->values.items[at];
+}
+
+const st_value *st_flow_last_piece(const st_flow *flow, const st_value *value)
+{
+    span whole = span_of(flow->log, value);
+    span pieces[MOST_PIECES];
+    size_t count = 0;
+    uint64_t missing = whole.end - whole.start;
+    ST_EACH_WRITE (write, flow, value) {
+        span piece = span_of(flow->log, write);
+        bool is_new = piece.dense && piece.start >= whole.start && piece.end <= whole.end;
+        for (size_t i = 0; is_new && i < count; i++)
+            is_new = !overlaps(piece, pieces[i]);
+        if (!is_new)
+            continue;
+        pieces[count++] = piece;
+        missing -= piece.end - piece.start;
+        if (missing == 0 || count == MOST_PIECES)
+            return missing ? NULL : write;
+    }
+    return NULL;
 }
 
 static int naming_rank(const st_flow *flow, const st_value *name, bool as_batch)

@@ -35,6 +35,10 @@ const st_value *st_flow_write_before(const st_flow *flow, const st_value *value,
 #define ST_EACH_WRITE(write, flow, value) \
     for (const st_value *(write) = NULL; ((write) = st_flow_next_write(flow, value, write));)
 
+/* The write with which pieces that lie side by side have replaced all of `value`, or NULL. Those before it do
+ * not show, as in a bucket of gradients that is filled anew in each step. */
+const st_value *st_flow_last_piece(const st_flow *flow, const st_value *value);
+
 /* The value of a point that best names this memory: state first, then a batch, then any variable.
  * With `as_batch`, only a loader's batch or a model's input. NULL if there is none. */
 const st_value *st_flow_name(const st_flow *flow, const st_value *value, bool as_batch);

@@ -68,9 +68,11 @@ st_cause st_taint_cause(const st_taint *taint, const st_value *value)
     if (value->role == STEPTRACE_WRITE)
         return taint->causes[st_flow_index(&taint->flow, value)];
     const st_value *last = NULL;
+    const st_value *oldest = st_flow_last_piece(&taint->flow, value);
     ST_EACH_WRITE (write, &taint->flow, value) {
         cause = earlier_of(cause, taint->causes[st_flow_index(&taint->flow, write)]);
-        last = write;
+        if ((last = write) == oldest)
+            break;
     }
     if (cause.kind != ST_CAUSE_NONE)
         return cause;

@@ -106,7 +106,7 @@ static bool chase_skips(st_search *self, st_lead *from, st_cause *cause, st_erro
     if (!chase_skip(self, rank, bad, from, cause, error))
         return false;
     uint64_t lasting = place_of(self, *cause);
-    if (!lasting || cause->entry->step < bad)
+    if (!lasting)
         return chase_skip(self, rank, lead, from, cause, error);
     for (int64_t good = -1; good + 1 < bad;) {
         int64_t likeliest = bad > lead ? lead : lead - 1;
