@@ -427,12 +427,11 @@ static bool look_behind_failure(search *self, st_error *error)
     return true;
 }
 
-/* Compares the runs again if they part only where any two would. */
+/* Compares the runs again if they part at the start, where any two may. */
 static bool pass_over_unwritten(search *self, st_difference *difference, bool *bad_failed, st_error *error)
 {
     const st_parting *first = &difference->first;
-    if (!difference->count || first->place.step > 0 || first->point != STEPTRACE_SNAPSHOT ||
-        first->role != STEPTRACE_BUFFER)
+    if (!difference->count || first->place.step > 0 || first->point != STEPTRACE_SNAPSHOT)
         return true;
     st_verdict *verdict = self->verdict;
     st_window *bad = &self->windows[ST_BAD];

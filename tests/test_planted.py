@@ -15,8 +15,15 @@ from runner import run_case
 @pytest.mark.parametrize(
     "name",
     [
-        "race-0",
-        "non_finite-4",
+        slow("race-0"),
+        "exception-2",  # an evaluation has just logged a NaN
+        "healthy-14",  # a pair, whose unwritten buffers differ
+        slow("state-5"),  # so do these
+        slow("nondeterministic-2"),  # and these
+        slow("uninitialised_read-4"),  # and this one is read
+        slow("non_finite-9"),  # a routine overflow comes first, and stays in DDP's bucket
+        slow("unseen_write-2"),  # only the state shows it, beside a mask
+        slow("state-4"),  # the stale gradient comes from the snapshot
         slow("replica_drift-1"),  # after the ranks have read their own losses
         slow("replica_drift-2"),  # at a hyperparameter's line
         slow("replica_drift-3"),  # at a draw

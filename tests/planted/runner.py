@@ -60,7 +60,11 @@ def record(case, folder, name):
 
 def has_failed(status, lines):
     replicas = {value for what, _, value in lines if what == "weights"}
-    return status != 0 or len(replicas) > 1 or any(value in ("nan", "inf", "-inf", "stuck") for _, _, value in lines)
+    return (
+        status != 0
+        or len(replicas) > 1
+        or any(value in ("nan", "inf", "-inf", "stuck") for _, _, value in lines)
+    )
 
 
 def until_update(lines, step):
