@@ -1,6 +1,19 @@
 #include "base/text.h"
 #include "cli/pack.h"
+#include "store/costs.h"
 #include "store/damage.h"
+
+/* The costs are only shown, so nothing else reads them. */
+static void note_damaged_costs(st_trace *trace)
+{
+    for (size_t i = 0; i < trace->ranks.count; i++) {
+        st_log log = {0};
+        st_error error = {0};
+        if (!st_rank_file_read(&trace->store, &trace->ranks.items[i], ST_COSTS_FILE, &log, &error))
+            st_trace_bear(trace, (st_damage){0}, &error);
+        st_log_free(&log);
+    }
+}
 
 static int run(const st_arguments *arguments, st_error *error)
 {
@@ -11,6 +24,8 @@ static int run(const st_arguments *arguments, st_error *error)
     bool read = st_open_argument(&trace, arguments, 0, error);
     trace.tolerates_damage = true;
     read = read && st_outcome_read(&outcome, &trace, error);
+    if (read)
+        note_damaged_costs(&trace);
     st_describe_damage(&trace, &outcome.notes);
     if (read)
         arguments->reporter->outcome(&trace, &outcome);

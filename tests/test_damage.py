@@ -67,7 +67,8 @@ class Subject:
         )
         assert done.returncode in (0, 1, 2, 125), done.stderr
         written = output.read_bytes() if output.exists() else None
-        return {"exit": done.returncode, "written": written, **json.loads(done.stdout)}, done.stderr.decode()
+        printed = without(json.loads(done.stdout), "disk")  # the sizes of the files as they are now
+        return {"exit": done.returncode, "written": written, **printed}, done.stderr.decode()
 
     def learn(self):
         for command in *self.readers, *self.replays:
@@ -183,11 +184,13 @@ def leaves_a_true_trace(subject, changes):
         return not others and data is None
     if path.suffix == ".spool" and data is not None:
         return subject.files[path].startswith(data)
-    if path.name == "ended.h5" and data is None:  # the recorder may write it after the end
+    if path.name in ("ended.h5", "costs.h5") and data is None:  # the recorder may write them after the end
         name = str(path.relative_to(subject.folder / "run")).encode()
         return name not in subject.files.get(subject.folder / "run/end.h5", b"")
     return (
-        subject.is_killed and data is None and (path.suffix == ".spool" or path.name.startswith("snapshot"))
+        subject.is_killed
+        and data is None
+        and (path.suffix == ".spool" or path.name.startswith(("snapshot", "costs")))
     )
 
 
@@ -232,6 +235,7 @@ def judge(subject, command, changes):
         how = (
             "notes",
             "snapshots",
+            "replayable",
             "started_at",
             "steps_run",
             "replay",
