@@ -14,10 +14,10 @@ PARTS = 4
 def main() -> None:
     bad_step, extra = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 1))
+    model = nn.Linear(8, 1, bias=False)
     for part in range(PARTS if extra else 0):
         model.register_buffer(f"average{part}", torch.full(((extra << 18) // PARTS,), part / PARTS))
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-2, momentum=0.9)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-2)
     for step in range(2 * bad_step):
         features = torch.randn(16, 8)
         error = model(features) - features[:, :1] * (1e30 if step == bad_step else 1)
@@ -27,7 +27,7 @@ def main() -> None:
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        for average in model.buffers():
+        for average in model.buffers() if extra else ():
             average.add_(1)
 
 

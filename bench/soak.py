@@ -30,7 +30,7 @@ def measure(steps: int = 200_000) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         trace = Path(scratch, "run")
         run = Watched(recording(trace, job("long_job.py", steps), "--disk-budget", BUDGET))
-        samples = [(sample, size_on_disk(trace)) for sample in run.samples(0.5)]
+        samples = [(sample, size_on_disk(trace)) for sample in run.samples(1)]
         for name in ("job", "steptrace"):
             say_course(f"{name}'s memory in MiB", [sample[name].memory for sample, _ in samples], MIB)
             say_course(f"{name}'s open files", [sample[name].files for sample, _ in samples], 1)
