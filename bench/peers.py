@@ -74,7 +74,7 @@ class GuardedFully(Guarded):
 
 
 class AsyncSave(Peer):
-    """Saves after each step, into $BENCH_FOLDER. It reuses its buffers and plan, and syncs its files."""
+    """Saves after each step, into $BENCH_FOLDER. It reuses its buffers and plan."""
 
     def __init__(self, kind: str, threads: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         super().__init__(model, optimizer)
@@ -102,7 +102,10 @@ class AsyncSave(Peer):
         self.saved += 1
         folder = Path(os.environ["BENCH_FOLDER"], str(self.saved))
         writer = self.library.FileSystemWriter(
-            folder, sync_files=True, thread_count=self.threads, per_thread_copy_ahead=0
+            folder,
+            sync_files=bool(os.environ["BENCH_SYNCS"]),
+            thread_count=self.threads,
+            per_thread_copy_ahead=0,
         )
         state = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
         self.pending = self.library.async_save(state, storage_writer=writer, **self.settings)

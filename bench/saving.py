@@ -1,7 +1,8 @@
-"""The rate of a snapshot on disk every step, beside async_save. A turn lasts until its last one is synced."""
+"""The rate of a snapshot on disk every step, beside async_save: with neither side syncing, and with both."""
 
 import os
 import statistics
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,57 +19,65 @@ AHEAD = 0 if os.environ.get("SUITE_DEVICE") == "cuda" else 1
 
 @dataclass
 class Recording(Player):
-    """The recorder leaves snapshots to the page cache. This syncs each as it appears, as async_save would."""
+    """The recorder leaves snapshots to the page cache. If `syncs`, this syncs each as it appears."""
 
     trace: Path = Path()
-    synced: set[Path] = field(default_factory=set)
+    syncs: bool = False
+    stored: set[Path] = field(default_factory=set)
     steps: int = 0
 
     def play(self) -> None:
         self.channel.sendall(b"\n")
         self.steps += STEPS_PER_TURN
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while len(self.synced) < self.steps + AHEAD:
+        while len(self.stored) < self.steps + AHEAD:
             if time.monotonic() > deadline:
-                raise SystemExit(f"only {len(self.synced)} of {self.steps} steps have a snapshot")
+                raise SystemExit(f"only {len(self.stored)} of {self.steps} steps have a snapshot")
             time.sleep(POLL_SECONDS)
-            for path in sorted(set(self.trace.glob("*/*/snapshot-*.h5")) - self.synced):
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-                self.synced.add(path)
+            for path in sorted(set(self.trace.glob("*/*/snapshot-*.h5")) - self.stored):
+                if self.syncs:
+                    with path.open("rb") as file:
+                        os.fsync(file.fileno())
+                self.stored.add(path)
         self.wait_until_ready()
 
 
-def disk_seconds(snapshot: Path, scratch: Path) -> float:
-    """To write and sync that many bytes, with nothing else running."""
+def disk_seconds(snapshot: Path, scratch: Path, syncs: bool) -> float:
+    """To write that many bytes, with nothing else running."""
     data, times = snapshot.read_bytes(), []
     for number in range(STEPS_PER_TURN):
         began = time.perf_counter()
         with (scratch / f"plain-{number}").open("wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            if syncs:
+                os.fsync(file.fileno())
         times.append(time.perf_counter() - began)
     return statistics.median(times)
 
 
-def measure(options: Options, scratch: Path) -> None:
+def compare(options: Options, scratch: Path, syncs: bool) -> None:
     turns = options.turns or TURNS
     steps = (WARM_UP + turns) * STEPS_PER_TURN
     job = options.job("wide", steps, STEPS_PER_TURN)
     longer = options.job("wide", steps + 1, STEPS_PER_TURN)  # a snapshot is taken at the top of a step
     record = [options.steptrace, "record", "-o", scratch / "run", "--snapshot-every", 1, "--", *longer]
-    ours = Recording("steptrace", record, turns, trace=scratch / "run")
+    ours = Recording("steptrace", record, turns, trace=scratch / "run", syncs=syncs)
     plain, peers = Player("no snapshots", job, turns), []
     for name in filter(options.wants, PEERS):
-        variables = {"BENCH_FOLDER": str(scratch / name), "RANK": "0", **rendezvous(1)}
+        variables = {
+            "BENCH_FOLDER": str(scratch / name),
+            "BENCH_SYNCS": "yes" * syncs,
+            "RANK": "0",
+            **rendezvous(1),
+        }
         peers.append(Player(name, [*job, "--peer", name], turns, variables, log=scratch / f"{name}.log"))
     take_turns([plain, ours, *peers], WARM_UP)
     if plain.failed or ours.failed:
         raise SystemExit("the job failed")
-    last = max(ours.synced)
+    last = max(ours.stored)
     say("a snapshot", f"{last.stat().st_size / 1e6:.0f} MB")
-    say("write and fsync alone", f"{disk_seconds(last, scratch) * 1e3:.0f} ms")
+    say("writing it alone", f"{disk_seconds(last, scratch, syncs) * 1e3:.0f} ms")
     for player in (plain, ours, *peers):
         step = (
             "failed"
@@ -79,3 +88,10 @@ def measure(options: Options, scratch: Path) -> None:
         say(player.name, f"{Ratio.of(player, ours)}: {step}" if compared else step)
     if ratios := [Ratio.of(player, ours).total for player in peers if not player.failed]:
         say_target(f"at least {TARGET}x the rate of the fastest async_save", min(ratios) >= TARGET)
+
+
+def measure(options: Options, scratch: Path) -> None:
+    for syncs in (False, True):
+        print(" synced to the disk" if syncs else " into the page cache", flush=True)
+        with tempfile.TemporaryDirectory(dir=scratch) as own:
+            compare(options, Path(own), syncs)
