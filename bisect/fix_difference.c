@@ -62,11 +62,28 @@ static bool has_fetched(const st_log *log, int64_t step)
     return false;
 }
 
+/* A job that resumed from another checkpoint is elsewhere in its run, whatever batches it draws. */
+static bool counts_otherwise(const st_log *records, const st_log *log, int64_t step)
+{
+    const st_entry *then = st_find_entry(records, step, STEPTRACE_TOP);
+    const st_entry *now = st_find_entry(log, step, STEPTRACE_TOP);
+    for (size_t i = 0; then && now && i < then->value_count; i++) {
+        const st_value *value = &records->values.items[then->first_value + i];
+        const st_value *twin =
+            value->role == STEPTRACE_COUNTER ? st_value_twin(log, now, records, value, i) : NULL;
+        if (twin && !st_value_same(records, value, log, twin))
+            return true;
+    }
+    return false;
+}
+
 /* Some tensors say nothing about which samples these are: one that several steps have, such as a mask of
  * ones; a single number, such as a count of steps; and, beside a loader's batch, what the job may have drawn
  * from the restored generators. */
 static st_data_match match_rank(const st_log *records, const st_log *log, int64_t step)
 {
+    if (counts_otherwise(records, log, step))
+        return ST_OTHER_DATA;
     st_map recorded = index_data(records, 0, INT64_MAX);
     st_map seen = index_data(log, step - 1, INT64_MAX);
     bool has_all = true;

@@ -60,7 +60,7 @@ def test_bisect_of_a_resumed_job_that_has_since_gone_on(tmp_path, server):
     verdict = report("bisect", tmp_path / "run", status=1)
     assert (verdict["findings"][0]["step"], verdict["findings"][0]["job_counter"]) == (5, "step = 9")
     assert verdict["replay"]["fidelity"] == "exact"
-    assert report("try", tmp_path / "run", status=1)["failure"] == "still_there"
+    assert report("try", tmp_path / "run", status=125)["failure"] == "inconclusive"
     assert (state_of(output), server.connections) == (before, 4)
 
 
