@@ -28,6 +28,7 @@ def timed(work: Callable[[], object]) -> float:
 def take_turns(trace: Path) -> None:
     import numpy
     from simulated_ranks import site
+    from simulated_run import add
     from steptrace import _native
     from steptrace._native import Kind, Role
 
@@ -40,9 +41,7 @@ def take_turns(trace: Path) -> None:
         for index, tensor in enumerate(state):
             fields = Role.WEIGHT, _native.STORE, 4, 1, -1, tensor.ctypes.data, 0, 0
             layout = bytes((ctypes.c_int64 * 2)(tensor.size, 1))
-            _native.add(
-                entry, b"%d" % index, b"float32", _native.VIEW.pack(_native.VIEW.size, *fields), layout
-            )
+            add(entry, b"%d" % index, b"float32", _native.VIEW.pack(_native.VIEW.size, *fields), layout)
         _native.commit(entry, 0, None)
 
     def await_file() -> None:
