@@ -62,6 +62,7 @@ def take_turns(trace: Path) -> None:
         turns[-1].append(timed(write))
         os.unlink(plain)
         _native.commit(_native.begin(site(Kind.UPDATE)), 0, None)
+    _native.commit(_native.begin(site(Kind.EXIT)), 0, None)
     print(json.dumps(turns[WARM_UP:]))
 
 
