@@ -2,6 +2,7 @@
 
 #include "base/value.h"
 #include "bisect/align.h"
+#include "store/cursor.h"
 
 static bool has_advanced(const st_log *log, const char *generator)
 {
@@ -51,6 +52,35 @@ static st_suspect find_host_suspect(const st_divergence *divergence, st_origin o
     return (st_suspect){0};
 }
 
+static bool could_hold(const st_log *log, const st_value *all, const st_value *batch)
+{
+    if (all->role != STEPTRACE_VARIABLE || all->dtype != batch->dtype || !all->dimensions ||
+        all->dimensions != batch->dimensions)
+        return false;
+    st_tensor whole = st_value_tensor(log, all);
+    st_tensor part = st_value_tensor(log, batch);
+    return whole.layout[0] > part.layout[0] &&
+           memcmp(whole.layout + 1, part.layout + 1, (all->dimensions - 1U) * sizeof *whole.layout) == 0;
+}
+
+/* After a jump no event shows where a batch comes from. A dataset in memory is a tensor of the same samples.
+ */
+static st_suspect find_dataset(const st_divergence *divergence, const st_value *batch)
+{
+    const st_log *good = divergence->sides[ST_GOOD].flow.log;
+    const st_log *bad = divergence->sides[ST_BAD].flow.log;
+    const st_entry *start = st_find_entry(bad, -1, STEPTRACE_SNAPSHOT);
+    const st_entry *twin = st_find_entry(good, -1, STEPTRACE_SNAPSHOT);
+    for (size_t i = 0; start && twin && i < start->value_count; i++) {
+        const st_value *value = &bad->values.items[start->first_value + i];
+        const st_value *other =
+            could_hold(bad, value, batch) ? st_value_twin(good, twin, bad, value, i) : NULL;
+        if (other && !st_value_same(good, other, bad, value))
+            return (st_suspect){value->role, st_format("%s", st_log_text(bad, value->name))};
+    }
+    return (st_suspect){0};
+}
+
 st_suspect st_find_suspect(const st_divergence *divergence, st_origin origin, const st_entry *seen_at)
 {
     const st_flow *flow = &divergence->sides[origin.side].flow;
@@ -59,5 +89,7 @@ st_suspect st_find_suspect(const st_divergence *divergence, st_origin origin, co
         return (st_suspect){name->role, st_format("%s", st_log_text(flow->log, name->name))};
     bool is_final = origin.kind == ST_ORIGIN_COMPUTED || origin.kind == ST_ORIGIN_GENERATOR ||
                     origin.kind == ST_ORIGIN_UNSEEN || origin.entry->kind == STEPTRACE_HOST;
-    return is_final ? (st_suspect){0} : find_host_suspect(divergence, origin, seen_at);
+    st_suspect found = is_final ? (st_suspect){0} : find_host_suspect(divergence, origin, seen_at);
+    bool is_batch = name && origin.side == ST_BAD && st_flow_owner(flow, name)->kind == STEPTRACE_FETCH;
+    return is_batch && !found.name ? find_dataset(divergence, name) : found;
 }

@@ -23,6 +23,7 @@ from runner import run_case
         slow("uninitialised_read-4"),  # and this one is read
         slow("non_finite-9"),  # a routine overflow comes first, and stays in DDP's bucket
         slow("unseen_write-2"),  # only the state shows it, beside a mask
+        slow("input-2"),  # the dataset was changed long before the jump
         slow("state-4"),  # the stale gradient comes from the snapshot
         slow("replica_drift-1"),  # after the ranks have read their own losses
         slow("replica_drift-2"),  # at a hyperparameter's line

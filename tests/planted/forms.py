@@ -109,7 +109,7 @@ add(
     is_at_start=True,
 )
 add("augmented", "aten.flip", batch=when("inputs = inputs.flip(-1)"))
-add("from_numpy", batch=when("inputs = torch.from_numpy(np.roll(inputs.numpy(), 1, -1))"))
+add("from_numpy", "aten.lift_fresh", batch=when("inputs = torch.from_numpy(np.roll(inputs.numpy(), 1, -1))"))
 
 add = kind("rng", runs=(2,))
 add("extra_draw", "aten.rand", layer=here("torch.rand(3)"), fixed=ONCE)
@@ -119,6 +119,7 @@ add("reseeded", between=when("torch.manual_seed(7)"))
 add(
     "other_generator",
     "aten.randn",
+    first='os.environ["PLANTED_WHOLE_TORCH"] = "1"',  # torch.Generator needs it
     members="self.generator = torch.Generator().manual_seed(index)",
     layer="source = self.generator if due(self) else None\n"
     "x = x + 0.1 * torch.randn(x.shape, generator=source)  #@ blame",
