@@ -152,7 +152,9 @@ def test_readers_recover_at_once_and_without_writing(family, steady, unkilled, t
     need_namespaces()
     script = 'mount --bind -o ro "$1" "$2" && "$0" show "$2" --json && "$0" replay "$2" --step 9 >&2'
     read_only = run(*IN_NAMESPACES, "sh", "-c", script, STEPTRACE, kept, family.trace)
-    assert (read_only.returncode, read_only.stdout) == (0, shown)
+    assert read_only.returncode == 0, read_only.stderr
+    for field in "status", "steps", "snapshots", "symptom", "notes":  # the litter still takes space there
+        assert json.loads(read_only.stdout)[field] == json.loads(shown)[field]
 
 
 def test_a_file_that_is_being_written_is_not_litter(family, steady):
