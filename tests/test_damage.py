@@ -134,6 +134,7 @@ def baseline(folder):
 
 def hung(folder):
     shutil.copytree(ROOT / "traces/hang", folder / "run")
+    (folder / "run/has-end").mkdir(exist_ok=True)  # git keeps no empty directory
     shutil.copytree(ROOT / "traces/overflow", folder / "good")
     return Subject(folder, ("verify run", "show run", "diff run run", "dump run", "report run -o out"), ())
 
