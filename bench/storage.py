@@ -76,6 +76,8 @@ def measure() -> None:
         f"staging over memcpy (at best {copying:.1f} GB/s)", [turn[1] / turn[0] for turn in turns], 1.25
     )
     say_ratio(f"HDF5 over write (at best {writing:.1f} GB/s)", [turn[2] / turn[3] for turn in turns], 1.2)
+    best = [min(times) for times in zip(*turns, strict=True)]
+    print(f"  best over best: staging {best[1] / best[0]:.2f}x, HDF5 {best[2] / best[3]:.2f}x")
 
 
 if __name__ == "__main__":
