@@ -70,6 +70,8 @@ bool st_seal_check(int file, st_extent *blobs, st_error *error)
     char expected[ST_SEAL_SIZE];
     if (!read_seal(file, blobs, found))
         return st_fail(error, "it does not start as a steptrace file does");
+    if (blobs->size == 0) /* the digest would fit any offset */
+        blobs->offset = ST_SEAL_SIZE;
     if (make_seal(file, *blobs, expected))
         return memcmp(found, expected, ST_SEAL_SIZE) == 0 || st_fail(error, "it does not match its checksum");
     if (errno == EOVERFLOW)

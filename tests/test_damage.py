@@ -226,7 +226,11 @@ def judge(subject, command, changes):
         return "named"
     lacks_a_snapshot = any(data is None and path.name.startswith("snap") for path, data in changes.items())
     assert is_named or lacks_a_snapshot
-    if command.startswith("show") and is_named:
+    if command == "dump run" and lacks_a_snapshot:
+        assert [without(row, "snapshot") for row in result["steps"]] == [
+            without(row, "snapshot") for row in expected["steps"]
+        ]
+    elif command.startswith("show") and is_named:
         assert result["exit"] == 1
         assert result["symptom"] is None or without(result["symptom"], "kernel") == without(
             expected["symptom"], "kernel"

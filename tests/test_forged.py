@@ -71,6 +71,12 @@ def test_nothing_outside_the_file_is_opened(trace, tmp_path, name, way):
     assert_refused(trace, RECORDS, way.split()[-1], env=environment(HDF5_PLUGIN_PATH=str(tmp_path)))
 
 
+def test_the_offset_of_no_bytes_is_checked_too(trace):
+    (path,) = trace.glob("*/*/ended.h5")
+    path.write_bytes(path.read_bytes().replace(b"blobs at 512 size 0", b"blobs at 513 size 0"))
+    assert "checksum" in report("verify", trace, status=1)["problems"][0]
+
+
 def test_a_blob_cannot_name_a_file_elsewhere(trace):
     with edited(trace / RECORDS) as tables:
         tables["blobs"][0]["file"] = add_string(tables, b"../../run.h5")
