@@ -96,7 +96,7 @@ bool st_log_adopt(st_log *log, st_error *error)
         return false;
     for (size_t i = 0; i < log->blobs.count; i++) {
         const st_blob *blob = &log->blobs.items[i];
-        if (blob->file ? !is_string(log, blob->file)
+        if (blob->file ? !is_string(log, blob->file) || !*st_log_text(log, blob->file)
                        : blob->offset > log->bytes.count || blob->size > log->bytes.count - blob->offset)
             return st_fail(error, "blob %zu points outside its bytes", i);
         if (!st_map_set(&log->blob_index, blob->digest.low, i))
