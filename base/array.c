@@ -1,6 +1,7 @@
 #include "base/array.h"
 
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,6 +44,16 @@ char *st_format(const char *format, ...)
     st_need(vasprintf(&text, format, arguments) >= 0);
     va_end(arguments);
     return text;
+}
+
+int st_compare_numbers(const void *a, const void *b)
+{
+    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+int st_compare_doubles(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 void st_strings_free(st_strings *strings)

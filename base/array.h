@@ -30,6 +30,10 @@ char *st_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* For the command alone: states what its callers guarantee, whatever the input. */
 #define ST_GIVEN(claim) ((claim) ? (void)0 : __builtin_abort())
 
+/* For qsort, in rising order. */
+int st_compare_numbers(const void *a, const void *b); /* of int64_t */
+int st_compare_doubles(const void *a, const void *b);
+
 /* Owned strings. */
 typedef ST_ARRAY(char *) st_strings;
 void st_strings_free(st_strings *strings);

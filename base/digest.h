@@ -4,6 +4,8 @@
 
 #include "base/tensor.h"
 
+#include <string.h>
+
 typedef struct {
     uint64_t high, low;
 } st_digest;
@@ -31,6 +33,11 @@ st_digest st_digest_bytes(const void *bytes, size_t size);
 
 /* A quick hash for tables in memory and for frames. */
 uint64_t st_hash(const void *bytes, size_t size, uint64_t seed);
+
+static inline uint64_t st_hash_text(const char *text, uint64_t seed)
+{
+    return st_hash(text, strlen(text), seed);
+}
 
 static inline bool st_digest_equal(st_digest a, st_digest b)
 {

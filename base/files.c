@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -46,6 +47,23 @@ bool st_write_all(int file, const void *bytes, size_t size)
         done += (size_t)count;
     }
     return true;
+}
+
+char *st_source_line(const char *path, int number)
+{
+    static const size_t longest = 200;
+    struct stat status;
+    FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+    char *text = NULL;
+    for (size_t capacity = 0; file && number > 0 && getline(&text, &capacity, file) >= 0;)
+        number--;
+    const char *start = text && number == 0 ? text + strspn(text, " \t") : "";
+    size_t length = strcspn(start, "\r\n");
+    char *code = strndup(start, length < longest ? length : longest);
+    free(text);
+    if (file)
+        fclose(file);
+    return code;
 }
 
 st_mapping st_map_file(const char *path)

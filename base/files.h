@@ -15,6 +15,10 @@ bool st_path_set(st_path path, const char *format, ...) ST_PRINTF(2);
 bool st_read_at(int file, void *to, size_t size, uint64_t offset);
 bool st_write_all(int file, const void *bytes, size_t size);
 
+/* The beginning of a line of a regular file, without its indentation; empty if there is none. The caller
+ * frees it. NULL when memory runs out. */
+char *st_source_line(const char *path, int number);
+
 /* A file's bytes, which outlast its name. Empty if it cannot be read. */
 typedef struct {
     char *bytes;

@@ -33,8 +33,8 @@ typedef struct {
     _Atomic int64_t wanted_step; /* somebody asked for its snapshot; 0 if not */
 } st_ledger;
 
-/* In System V shared memory, which a rank reaches by a number alone, and which goes with its last user. Both
- * return NULL if that fails. */
+/* In System V shared memory, which a rank reaches by a number alone, and which goes with its last user. Where
+ * there is none, the ledger is this process's own and the number is -1, and attaching gives NULL. */
 st_ledger *st_ledger_create(const char *writer, int *id);
 st_ledger *st_ledger_attach(const char *writer, int id);
 void st_ledger_detach(st_ledger *ledger);

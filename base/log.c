@@ -151,6 +151,12 @@ static void copy_blob(st_log *log, const st_log *from, st_digest digest)
     }
 }
 
+void st_log_copy_all(st_log *log, const st_log *from)
+{
+    ST_EACH_ENTRY (entry, from)
+        st_log_copy_entry(log, from, entry);
+}
+
 void st_log_copy_entry(st_log *log, const st_log *from, const st_entry *entry)
 {
     st_entry copy = *entry;

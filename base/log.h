@@ -79,6 +79,7 @@ void st_log_add_bytes(st_log *log, st_digest digest, const void *bytes, size_t s
 
 /* Copies an entry with its values and whatever bytes `from` has of them. */
 void st_log_copy_entry(st_log *log, const st_log *from, const st_entry *entry);
+void st_log_copy_all(st_log *log, const st_log *from);
 
 /* These check the limits of base/bounds.h, and a log's references and shapes. Their messages continue
  * "FILE is damaged: ". Nothing is written that fails them. */
@@ -94,6 +95,11 @@ const st_blob *st_log_blob(const st_log *log, st_digest digest);
 static inline const char *st_log_text(const st_log *log, st_string string)
 {
     return string ? log->strings.items + string : "";
+}
+
+static inline bool st_log_same_text(const st_log *log, st_string own, const st_log *other, st_string theirs)
+{
+    return strcmp(st_log_text(log, own), st_log_text(other, theirs)) == 0;
 }
 
 static inline size_t st_log_index(const st_log *log, const st_entry *entry)

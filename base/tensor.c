@@ -83,7 +83,7 @@ bool st_tensor_same_order(const st_tensor *a, const st_tensor *b)
 bool st_tensor_each_piece(const st_tensor *tensor, st_piece_visitor *visit, void *context)
 {
     size_t order[STEPTRACE_MAX_DIMENSIONS];
-    uint64_t size = st_tensor_count(tensor) * tensor->item_size;
+    uint64_t size = st_tensor_size(tensor);
     if ((size <= ST_PIECE_SIZE && st_tensor_extent(tensor) <= ST_PIECE_SIZE) || !stored_order(tensor, order))
         return size == 0 || visit(tensor, context);
     int64_t layout[2 * STEPTRACE_MAX_DIMENSIONS];
@@ -104,7 +104,7 @@ void st_walk_init(st_walk *walk, const st_tensor *tensor)
     size_t count = stored_order(tensor, order);
     walk->data = tensor->data;
     walk->item_size = tensor->item_size;
-    walk->size = st_tensor_count(tensor) * tensor->item_size;
+    walk->size = st_tensor_size(tensor);
     walk->loops = 1;
     walk->counts[0] = 1;
     walk->strides[0] = (int64_t)tensor->item_size;

@@ -26,6 +26,11 @@ typedef struct {
 
 uint64_t st_tensor_count(const st_tensor *tensor);
 
+static inline uint64_t st_tensor_size(const st_tensor *tensor)
+{
+    return st_tensor_count(tensor) * tensor->item_size;
+}
+
 /* Bytes from the first element to the end of the last. */
 uint64_t st_tensor_extent(const st_tensor *tensor);
 

@@ -101,7 +101,8 @@ static void hash_leaves(char *piece, size_t size, st_leaf *leaves)
 {
     memset(piece + size, 0, st_leaf_padded(size) - size);
     for (size_t at = 0; at < size; at += ST_LEAF_SIZE)
-        st_leaf_baseline(piece + at, size - at < ST_LEAF_SIZE ? size - at : ST_LEAF_SIZE, ST_OPAQUE, leaves++);
+        st_leaf_baseline(piece + at, size - at < ST_LEAF_SIZE ? size - at : ST_LEAF_SIZE, ST_OPAQUE,
+                         leaves++);
 }
 
 bool st_blob_check(const st_log *log, const st_blob *blob, st_error *error)
@@ -160,8 +161,7 @@ bool st_value_same(const st_log *a_log, const st_value *a, const st_log *b_log, 
 {
     st_tensor first = st_value_tensor(a_log, a);
     st_tensor second = st_value_tensor(b_log, b);
-    if (!st_tensor_same_shape(&first, &second) ||
-        strcmp(st_log_text(a_log, a->dtype), st_log_text(b_log, b->dtype)) != 0)
+    if (!st_tensor_same_shape(&first, &second) || !st_log_same_text(a_log, a->dtype, b_log, b->dtype))
         return false;
     if (st_tensor_same_order(&first, &second))
         return st_digest_equal(a->summary.digest, b->summary.digest);

@@ -28,6 +28,7 @@ PARTS: dict[str, Part] = {
     "snapshots": saving.measure,
     "jump": jump.measure,
     "accuracy": accuracy.measure,
+    **{name: script(name) for name in ("storage", "scale", "memory", "soak")},
     **{name: script(name) for name in ("hangs", "packs", "reports", "smallest_error")},
     **{name: script(name) for name in ("storage", "scale", "memory", "soak")},
 }

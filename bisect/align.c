@@ -23,7 +23,7 @@ static uint64_t signature_of(const st_log *log, const st_entry *entry)
     const st_string parts[] = {entry->name, entry->module, entry->code};
     uint64_t hash = entry->kind << 8 | entry->phase;
     for (size_t i = 0; i < ST_COUNT(parts); i++)
-        hash = st_hash(st_log_text(log, parts[i]), strlen(st_log_text(log, parts[i])), hash + 1);
+        hash = st_hash_text(st_log_text(log, parts[i]), hash + 1);
     return hash;
 }
 
@@ -98,7 +98,7 @@ typedef struct {
 
 static bool is_same_text(const gap *a, st_string own, const gap *b, st_string other)
 {
-    return strcmp(st_log_text(a->log, own), st_log_text(b->log, other)) == 0;
+    return st_log_same_text(a->log, own, b->log, other);
 }
 
 /* 0 for events that are no pair, and most for those with equal scalars. */
@@ -173,7 +173,7 @@ static size_t count_alike(const st_log *in, const st_log *log, const st_entry *p
     size_t count = 0;
     ST_EACH_ENTRY (entry, in) {
         if (entry->step != point->step || entry->kind != point->kind || entry->flags & STEPTRACE_WARM_UP ||
-            (by_line && strcmp(st_log_text(in, entry->code), st_log_text(log, point->code)) != 0))
+            (by_line && !st_log_same_text(in, entry->code, log, point->code)))
             continue;
         if (entry == point)
             *position = count;

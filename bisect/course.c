@@ -75,11 +75,6 @@ static void compare_point(follower *self, const st_log *good, const st_log *bad,
     }
 }
 
-static int by_size(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static st_stage compare_step(follower *self, const st_log *good, const st_log *bad, int64_t step)
 {
     self->last_level = self->stage.level;
@@ -89,7 +84,7 @@ static st_stage compare_step(follower *self, const st_log *good, const st_log *b
         if (st_entry_is_point(entry) && entry->step == step && !(entry->flags & STEPTRACE_WARM_UP))
             compare_point(self, good, bad, entry);
     if (self->distances.count) {
-        qsort(self->distances.items, self->distances.count, sizeof(double), by_size);
+        qsort(self->distances.items, self->distances.count, sizeof(double), st_compare_doubles);
         self->stage.level = self->distances.items[self->distances.count * 3 / 4];
     }
     return self->stage;

@@ -177,7 +177,7 @@ static const st_entry *next_event(const st_log *log, const st_entry *from, int64
 static char *describe_event(const st_log *before, const st_entry *twin, const st_log *log,
                             const st_entry *event)
 {
-    if (strcmp(st_log_text(before, twin->name), st_log_text(log, event->name)) == 0)
+    if (st_log_same_text(before, twin->name, log, event->name))
         return twin->flags & (STEPTRACE_FAILED | STEPTRACE_UNFINISHED)
                    ? NULL
                    : describe_values(before, twin, log, event);

@@ -37,11 +37,6 @@ static bool fail(const view *self, bool is_same, const char *kind, const st_entr
     return true;
 }
 
-static bool reads_alike(const st_log *a, st_string first, const st_log *b, st_string second)
-{
-    return strcmp(st_log_text(a, first), st_log_text(b, second)) == 0;
-}
-
 /* An edit moves lines, and may reword the line or the message. */
 static bool was_raised(const view *self, const st_entry *again)
 {
@@ -49,9 +44,9 @@ static bool was_raised(const view *self, const st_entry *again)
     for (size_t i = 0; i < self->recorded->records.count; i++) {
         const st_log *records = &self->recorded->records.items[i];
         const st_entry *failure = st_find_entry(records, -1, STEPTRACE_FAILURE);
-        if (failure && reads_alike(records, failure->name, log, again->name) &&
-            (reads_alike(records, failure->code, log, again->code) ||
-             reads_alike(records, failure->error, log, again->error)))
+        if (failure && st_log_same_text(records, failure->name, log, again->name) &&
+            (st_log_same_text(records, failure->code, log, again->code) ||
+             st_log_same_text(records, failure->error, log, again->error)))
             return true;
     }
     return false;

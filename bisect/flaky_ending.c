@@ -80,7 +80,7 @@ static uint64_t key_of_failure(const rank_ending *end, int64_t rank)
     int64_t numbers[] = {end->manner, rank, has_place ? end->entry->line : 0};
     const char *name = has_place ? st_log_text(&end->rank->log, end->entry->name) : "";
     const char *file = has_place ? st_log_text(&end->rank->log, end->entry->file) : "";
-    return st_hash(name, strlen(name), st_hash(file, strlen(file), st_hash(numbers, sizeof numbers, 0)));
+    return st_hash_text(name, st_hash_text(file, st_hash(numbers, sizeof numbers, 0)));
 }
 
 static uint64_t key_of_result(const st_replay *replay, int64_t step)

@@ -8,7 +8,7 @@
 
 static uint64_t hash_text(const st_log *log, st_string string, uint64_t seed)
 {
-    return st_hash(st_log_text(log, string), strlen(st_log_text(log, string)), seed + 1);
+    return st_hash_text(st_log_text(log, string), seed + 1);
 }
 
 /* `counts` holds how often each signature has occurred in this log. */

@@ -21,7 +21,7 @@ static uint64_t key_at(const st_path_taken *path, size_t at)
     const char *file = st_log_text(path->log, line->file);
     uint64_t place =
         (uint64_t)line->line << 32 | (uint64_t)st_line_depth(line) << 1 | (line->flags & STEPTRACE_FAILED);
-    return st_hash(file, strlen(file), place);
+    return st_hash_text(file, place);
 }
 
 /* A helper may return without a line of its own running in its caller, which then decides. */
@@ -112,10 +112,8 @@ const st_fork *st_last_fork(const st_forks *forks, const st_path_taken *paths)
 
 static void append(char **text, char *more)
 {
-    char *longer = st_format("%s%s%s", *text, **text ? ", " : "", more);
-    free(*text);
+    st_join(text, **text ? ", " : "", more);
     free(more);
-    *text = longer;
 }
 
 static void add_variables(char **text, const st_log *log, const st_entry *branch)

@@ -80,11 +80,6 @@ static size_t read_sketch(const st_gauge *gauge, const st_value *value, double b
     return count > BUCKETS ? 0 : count;
 }
 
-static int by_size(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 st_distance st_operand_distance(const st_gauge *own, const st_value *value, const st_gauge *twin)
 {
     size_t position = (size_t)(value - own->log->values.items) - own->entry->first_value;
@@ -106,6 +101,6 @@ st_distance st_operand_distance(const st_gauge *own, const st_value *value, cons
         gaps[i] = fabs(gaps[i] - theirs[i]) / norm;
         squares += gaps[i] * gaps[i];
     }
-    qsort(gaps, count, sizeof *gaps, by_size);
+    qsort(gaps, count, sizeof *gaps, st_compare_doubles);
     return (st_distance){fmax(sqrt(squares), in_norm), gaps[count / 2] * sqrt((double)count), in_norm, true};
 }

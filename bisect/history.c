@@ -8,7 +8,7 @@
 uint64_t st_value_key(const st_log *log, const st_value *value)
 {
     const char *name = st_log_text(log, value->name);
-    return st_hash(name, strlen(name), value->role);
+    return st_hash_text(name, value->role);
 }
 
 const st_tensor_history *st_history_find(const st_history *history, const st_log *log, const st_value *value)

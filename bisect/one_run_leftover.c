@@ -30,7 +30,7 @@ typedef struct {
 
 static void note_length(containers *known, const char *name, int64_t length, int64_t step)
 {
-    uint64_t key = st_hash(name, strlen(name), 0);
+    uint64_t key = st_hash_text(name, 0);
     if (st_map_get(&known->index, key) == ST_NONE) {
         st_need(st_map_set(&known->index, key, known->all.count));
         ST_ADD(known->all, ((container){st_format("%s", name), length, length, step, -1}));

@@ -1,6 +1,7 @@
 #include "bisect/outcome.h"
 
 #include "base/crashes.h"
+#include "base/layout.h"
 #include "base/value.h"
 #include "bisect/history.h"
 #include "bisect/ranks/standstill.h"
@@ -322,7 +323,7 @@ static bool add_unfinished_launches(st_outcome *outcome, st_trace *trace, const 
     st_map streams = {0};
     const char *only = NULL;
     size_t candidates = 0;
-    bool read = st_launches_read(&trace->store, rank, &launches, error);
+    bool read = st_rank_file_read(&trace->store, rank, ST_LAUNCHES_FILE, &launches, error);
     ST_EACH_ENTRY (launch, &launches) {
         if (!read || !(launch->flags & STEPTRACE_UNFINISHED) ||
             st_map_get(&streams, launch->stream) != ST_NONE)

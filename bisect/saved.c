@@ -25,12 +25,6 @@ static void add_excerpt(st_finding *finding, st_trace *trace)
     st_log_free(&launch);
 }
 
-static void add_all(st_log *log, const st_log *from)
-{
-    ST_EACH_ENTRY (entry, from)
-        st_log_copy_entry(log, from, entry);
-}
-
 /* The bisection has read both runs, so a failure here is one of a job that goes on, and costs only a curve.
  */
 static st_log likeness_of(st_trace *good, st_trace *bad, const st_verdict *verdict)
@@ -72,8 +66,8 @@ void st_verdict_save(st_verdict *verdict, st_trace *trace, st_trace *good)
     add_about(&log, trace, good, evidence);
     st_log likeness = likeness_of(good, trace, verdict);
     st_log_add_number(&log, STEPTRACE_SETTING, "likeness", (int64_t)likeness.entries.count);
-    add_all(&log, &likeness);
-    add_all(&log, &evidence->log);
+    st_log_copy_all(&log, &likeness);
+    st_log_copy_all(&log, &evidence->log);
     st_log_free(&likeness);
     st_error error = {0};
     if (!st_verdict_file_write(trace, &log, &error))

@@ -3,6 +3,7 @@
 #include "base/steps.h"
 #include "bisect/diff.h"
 #include "bisect/divergence.h"
+#include "bisect/numbering.h"
 #include "bisect/search.h"
 #include "store/baseline.h"
 #include "store/cursor.h"
@@ -94,24 +95,12 @@ static bool gather(search *self, int side, bool *has_events, st_error *error)
     return true;
 }
 
-static const st_entry *find_work(const st_log *log, const st_finding *finding)
-{
-    int64_t number = 0;
-    ST_EACH_ENTRY (entry, log)
-        if (entry->step == finding->step && st_entry_is_work(entry) && number++ == finding->event)
-            return finding->op && strcmp(st_log_text(log, entry->name), finding->op) == 0 &&
-                           entry->line == finding->source.line
-                       ? entry
-                       : NULL;
-    return NULL;
-}
-
 static void name_kernel(search *self, st_finding *finding)
 {
     st_replay *replay = &self->replayed[ST_BAD].replay;
     st_replay_focus(replay, finding->rank);
     const st_entry *event =
-        finding->kernel || replay->fidelity != ST_EXACT ? NULL : find_work(&replay->log, finding);
+        finding->kernel || replay->fidelity != ST_EXACT ? NULL : st_event_of_finding(&replay->log, finding);
     if (!event)
         return;
     st_finding replayed = st_finding_at(finding->kind, &replay->log, event, NULL);

@@ -7,7 +7,7 @@
 static uint64_t size_of(const st_log *log, const st_value *value)
 {
     st_tensor tensor = st_value_tensor(log, value);
-    return st_tensor_count(&tensor) * tensor.item_size;
+    return st_tensor_size(&tensor);
 }
 
 const st_entry *st_unfilled_allocation(const st_flow *flow, const st_value *value)

@@ -20,7 +20,7 @@ static void begin(st_log *values)
 /* The second of a name, as in the next micro-batch, is NAME@1. The caller frees it. */
 static char *make_unique(st_map *counts, const char *name)
 {
-    uint64_t key = st_hash(name, strlen(name), 0);
+    uint64_t key = st_hash_text(name, 0);
     size_t before = st_map_get(counts, key);
     st_need(st_map_set(counts, key, before == ST_NONE ? 1 : before + 1));
     return before == ST_NONE ? st_format("%s", name) : st_format("%s@%zu", name, before);

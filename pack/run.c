@@ -33,7 +33,7 @@ static const st_value *operand_like(side in, const st_log *log, const st_value *
     ST_EACH_VALUE (other, in.log, in.event)
         if (other->role == value->role && other->item == value->item &&
             (value->flags & other->flags & STEPTRACE_GENERATOR ||
-             strcmp(st_log_text(in.log, other->name), st_log_text(log, value->name)) == 0))
+             st_log_same_text(in.log, other->name, log, value->name)))
             return other;
     return NULL;
 }

@@ -137,7 +137,7 @@ static int64_t step_of(const st_entry *call)
 static uint64_t key_of(const st_log *log, const st_entry *entry)
 {
     const char *key = st_log_text(log, entry->module);
-    return st_hash(key, strlen(key), 0);
+    return st_hash_text(key, 0);
 }
 
 static calls list_calls(const st_log *reference, const st_log *replay, int64_t first)

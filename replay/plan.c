@@ -92,18 +92,10 @@ static void leave_to_job(st_log *log, const st_request *request)
                 log->values.items[value - log->values.items].flags |= STEPTRACE_WITHHELD;
 }
 
-static bool has_snapshot(const st_rank *rank, int64_t step)
-{
-    for (size_t i = 0; i < rank->snapshots.count; i++)
-        if (rank->snapshots.items[i] == step)
-            return true;
-    return false;
-}
-
 static bool is_shared(const st_trace *trace, int64_t step)
 {
     for (size_t i = 0; i < trace->ranks.count; i++)
-        if (!has_snapshot(&trace->ranks.items[i], step))
+        if (!st_rank_has_snapshot(&trace->ranks.items[i], step))
             return false;
     return true;
 }

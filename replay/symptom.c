@@ -19,16 +19,11 @@ const st_entry *st_find_non_finite_result(const st_log *log, int64_t first)
     return NULL;
 }
 
-static bool is_same_text(const st_log *a, st_string first, const st_log *b, st_string second)
-{
-    return strcmp(st_log_text(a, first), st_log_text(b, second)) == 0;
-}
-
 static bool is_same_failure(const st_log *recorded, const st_entry *failure, const st_log *log,
                             const st_entry *again)
 {
-    return failure && again && is_same_text(recorded, failure->name, log, again->name) &&
-           (failure->line == again->line || is_same_text(recorded, failure->code, log, again->code));
+    return failure && again && st_log_same_text(recorded, failure->name, log, again->name) &&
+           (failure->line == again->line || st_log_same_text(recorded, failure->code, log, again->code));
 }
 
 static st_reproduction judged(bool back)

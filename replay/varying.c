@@ -16,7 +16,7 @@ static bool value_varies(const st_log *a, const st_entry *entry, const st_value 
 static bool event_varies(const st_log *a, const st_entry *entry, uint16_t role, const st_log *b,
                          const st_entry *twin)
 {
-    if (!twin || strcmp(st_log_text(a, entry->name), st_log_text(b, twin->name)) != 0)
+    if (!twin || !st_log_same_text(a, entry->name, b, twin->name))
         return role == STEPTRACE_WRITE;
     ST_EACH_VALUE (value, a, entry)
         if (value->role == role && value_varies(a, entry, value, b, twin))

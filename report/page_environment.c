@@ -124,7 +124,7 @@ static void compare(json_object *list, const char *between, sides self)
         ST_EACH_ENTRY (entry, log) {
             ST_EACH_VALUE (value, log, entry) {
                 const char *name = st_log_text(log, value->name);
-                uint64_t key = st_hash(name, strlen(name), is_variable(value) ? 0 : value->role);
+                uint64_t key = st_hash_text(name, is_variable(value) ? 0 : value->role);
                 if (st_map_get(&seen, key) != ST_NONE || !is_compared(log, entry, value))
                     continue;
                 st_need(st_map_set(&seen, key, 0));

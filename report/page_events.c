@@ -17,7 +17,7 @@ typedef struct {
 
 static size_t intern(table *self, const char *text)
 {
-    uint64_t key = st_hash(text, strlen(text), 0);
+    uint64_t key = st_hash_text(text, 0);
     if (st_map_get(&self->index, key) == ST_NONE) {
         st_need(st_map_set(&self->index, key, json_object_array_length(self->strings)));
         json_object_array_add(self->strings, st_json_text(text));

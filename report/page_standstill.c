@@ -70,7 +70,7 @@ static uint64_t behaviour_of(const st_outcome *outcome, size_t rank)
     const uint64_t parts[] = {shown.anchor - shown.first, shown.disagrees,
                               wait ? hash_call(calls, wait, 0) : 0,
                               wait ? 0 : (uint64_t)st_last_place(&outcome->ranks.items[rank])->line};
-    uint64_t hash = st_hash(parts, sizeof parts, st_hash(state, strlen(state), 0));
+    uint64_t hash = st_hash(parts, sizeof parts, st_hash_text(state, 0));
     for (size_t i = shown.first; i < shown.end; i++)
         hash = hash_call(calls, &calls->entries.items[i], hash);
     return hash;

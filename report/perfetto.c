@@ -116,12 +116,12 @@ static void write_calls(timeline *self, const st_log *log, uint32_t kind)
         if (entry->kind != kind)
             continue;
         const char *channel = st_log_text(log, entry->module);
-        uint64_t key = st_hash(channel, strlen(channel), (uint64_t)entry->ordinal);
+        uint64_t key = st_hash_text(channel, (uint64_t)entry->ordinal);
         size_t index = st_map_get(&self->call_index, key);
         if (kind == STEPTRACE_ISSUED) {
             st_need(st_map_set(&self->call_index, key, self->calls.count));
             ST_ADD(self->calls, ((call){st_format("%s", st_log_text(log, entry->name)), entry->time,
-                                        st_hash(channel, strlen(channel), 0), true}));
+                                        st_hash_text(channel, 0), true}));
             emit_call(self, "b", self->calls.count - 1, entry->time,
                       ST_JSON_EXTEND(about(log, entry), {"call", st_json_count(entry->ordinal)}));
         } else if (index < self->calls.count && self->calls.items[index].is_open) {

@@ -17,7 +17,7 @@ static const char *const dtypes[][2] = {
 static uint64_t size_of(const st_log *log, const st_value *value)
 {
     st_tensor tensor = st_value_tensor(log, value);
-    return st_tensor_count(&tensor) * tensor.item_size;
+    return st_tensor_size(&tensor);
 }
 
 /* A type that the format lacks is written as bytes, with one more dimension if an element has several. */

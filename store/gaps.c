@@ -1,14 +1,12 @@
 /* What a trace lacks: files, ranks and nodes' ends. */
 #include "store/baseline.h"
+
+#include "base/text.h"
 #include "store/marks.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-enum {
-    MOST_LISTED = 8
-};
 
 static bool is_of_missing_rank(const st_trace *trace, const char *name)
 {
@@ -66,50 +64,27 @@ bool st_trace_has_all_records(const st_trace *trace, st_error *error)
     return present;
 }
 
-/* Such as "rank 3" or "ranks 1, 8-15". The numbers are in order. */
-static char *name_ranks(const st_numbers *numbers)
-{
-    char *text = st_format("rank%s", numbers->count > 1 ? "s" : "");
-    size_t end = 0;
-    for (size_t first = 0, listed = 0; first < numbers->count && listed < MOST_LISTED;
-         first = end, listed++) {
-        for (end = first + 1; end < numbers->count && numbers->items[end] == numbers->items[end - 1] + 1;)
-            end++;
-        char last[32] = "";
-        if (end - first > 1)
-            snprintf(last, sizeof last, "-%" PRId64, numbers->items[end - 1]);
-        bool is_cut = listed + 1 == MOST_LISTED && end < numbers->count;
-        char *longer = st_format("%s%s %" PRId64 "%s%s", text, first ? "," : "", numbers->items[first], last,
-                                 is_cut ? " and more" : "");
-        free(text);
-        text = longer;
-    }
-    return text;
-}
-
 bool st_trace_has_all_ranks(const st_trace *trace, st_error *error)
 {
     if (trace->missing.count == 0)
         return true;
-    char *ranks = name_ranks(&trace->missing);
+    st_short ranks = st_show_ranks(trace->missing.items, trace->missing.count);
     st_error_set(error,
                  "%s is missing %s of %" PRId64
                  ", for which the others would wait in a replay. Next: copy every "
                  "node's directory into it",
-                 trace->store.shown, ranks, trace->world_size);
-    free(ranks);
+                 trace->store.shown, ranks.text, trace->world_size);
     return false;
 }
 
 static void describe_missing(const st_trace *trace, st_strings *notes)
 {
-    char *ranks = name_ranks(&trace->missing);
+    st_short ranks = st_show_ranks(trace->missing.items, trace->missing.count);
     ST_ADD(*notes,
            st_format("The trace is missing %s of %" PRId64 ": a node's directory was not copied here, or "
                      "a process %s.",
-                     ranks, trace->world_size,
+                     ranks.text, trace->world_size,
                      trace->running ? "has not begun to train" : "ended before it began to train"));
-    free(ranks);
 }
 
 static void describe_endless(const st_trace *trace, st_strings *notes)
@@ -120,13 +95,12 @@ static void describe_endless(const st_trace *trace, st_strings *notes)
             if (node->name && node->name == trace->ranks.items[i].node && !node->running &&
                 !node->end.entries.count)
                 ST_ADD(endless, trace->ranks.items[i].number);
-    char *ranks = name_ranks(&endless);
+    st_short ranks = st_show_ranks(endless.items, endless.count);
     if (endless.count)
         ST_ADD(*notes,
                st_format("No end was recorded on the node of %s: it was lost or killed, or it is still "
                          "running on another machine.",
-                         ranks));
-    free(ranks);
+                         ranks.text));
     free(endless.items);
 }
 

@@ -18,11 +18,6 @@ enum {
     LARGE_SPOOL = 12 << 20
 };
 
-static int compare_numbers(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
-}
-
 static bool parse_numbered(const char *name, const char *format, int64_t *number)
 {
     st_path spelled;
@@ -41,7 +36,7 @@ bool st_list_numbered(const char *directory, const char *format, st_numbers *num
             ST_ADD(*numbers, number);
     closedir(listing);
     if (numbers->count)
-        qsort(numbers->items, numbers->count, sizeof number, compare_numbers);
+        qsort(numbers->items, numbers->count, sizeof number, st_compare_numbers);
     return true;
 }
 
@@ -90,8 +85,8 @@ static int compare_segments(const void *first, const void *second)
 {
     const st_segment *a = first;
     const st_segment *b = second;
-    int order = compare_numbers(&a->sequence, &b->sequence);
-    order = order ? order : compare_numbers(&b->absorbed, &a->absorbed);
+    int order = st_compare_numbers(&a->sequence, &b->sequence);
+    order = order ? order : st_compare_numbers(&b->absorbed, &a->absorbed);
     order = order ? order : (int)b->kept - (int)a->kept;
     return order ? order : a->is_spool - b->is_spool;
 }
@@ -131,7 +126,7 @@ bool st_rank_list(const st_store *store, st_rank *rank, st_error *error)
     closedir(listing);
     sort_segments(rank);
     if (rank->snapshots.count)
-        qsort(rank->snapshots.items, rank->snapshots.count, sizeof step, compare_numbers);
+        qsort(rank->snapshots.items, rank->snapshots.count, sizeof step, st_compare_numbers);
     return true;
 }
 
@@ -176,11 +171,6 @@ bool st_rank_file_read(st_store *store, const st_rank *rank, const char *file, s
         return true;
     *error = cause;
     return false;
-}
-
-bool st_launches_read(st_store *store, const st_rank *rank, st_log *log, st_error *error)
-{
-    return st_rank_file_read(store, rank, ST_LAUNCHES_FILE, log, error);
 }
 
 // NOLINTBEGIN(misc-no-recursion): the next segment is read as if it had none after it

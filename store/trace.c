@@ -163,8 +163,7 @@ static bool decides_end(const st_log *end, const st_log *other)
 
 static void copy_log(st_log *log, const st_log *from)
 {
-    ST_EACH_ENTRY (entry, from)
-        st_log_copy_entry(log, from, entry);
+    st_log_copy_all(log, from);
     st_need(!log->exhausted);
 }
 

@@ -117,7 +117,7 @@ static void drop_repeats(st_strings *problems)
     size_t kept = 0;
     for (size_t i = 0; i < problems->count; i++) {
         char *problem = problems->items[i];
-        uint64_t key = st_hash(problem, strlen(problem), 0);
+        uint64_t key = st_hash_text(problem, 0);
         if (st_map_get(&seen, key) == ST_NONE)
             problems->items[kept++] = problem;
         else

@@ -22,7 +22,11 @@ def test_not_a_trace(tmp_path, reader):
     assert_refused(steptrace(*reader, tmp_path), "is empty")
     (tmp_path / "notes").write_text("")
     assert_refused(steptrace(*reader, tmp_path), "is not a trace")
-    assert_refused(steptrace(*reader, tmp_path / "notes"), "a trace is a directory")
+    result = steptrace(*reader, tmp_path / "notes")
+    if reader[0] == "verify":  # it may be a pack that was cut short
+        assert (result.returncode, "is damaged, or is no pack" in result.stdout) == (1, True)
+    else:
+        assert_refused(result, "a trace is a directory")
 
 
 @pytest.mark.parametrize("reader", READERS)

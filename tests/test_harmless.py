@@ -188,6 +188,16 @@ def test_shared_memory_is_not_needed(family, steady):
     assert len(report("show", family.trace, status=0)["snapshots"]) == 40
 
 
+def test_system_v_memory_is_not_needed_for_records(family, steady):
+    need_namespaces()
+    within = [*IN_NAMESPACES, "--ipc", *shell('echo 0 >/proc/sys/kernel/shmmni && exec "$@"')]
+    if run(*within, "true").returncode:
+        pytest.skip("a namespace of its own cannot be given this limit")
+    (warning,) = disturbed(family, [steady, "wait=10"], lambda _: None, *EVERY_STEP, within=within)
+    assert "System V" in warning
+    assert assert_gap(family.trace, "snapshots")["steps"] == 40
+
+
 @pytest.mark.parametrize(
     "limit",
     [f"--fsize={size}" for size in (0, 3000, 20_000, 100_000, 1_000_000, 5_000_000)]

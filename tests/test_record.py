@@ -80,7 +80,13 @@ def test_secrets_stay_out_and_a_wrappers_variables_come_back(tmp_path):
     )
     wrapper = tmp_path / "wrapper.sh"
     wrapper.write_text('DECAY=0.5 SERVICE_TOKEN=swordfish-1 MIRROR=https://me:swordfish-2@example.org "$@"')
-    record(tmp_path / "run", ["sh", wrapper, *command], env=environment(PLAIN="swordfish-3"))
+    record(
+        tmp_path / "run",
+        ["sh", wrapper, *command],
+        "--snapshot-every",
+        1,
+        env=environment(PLAIN="swordfish-3"),
+    )
     assert not any(b"swordfish" in data for data, _ in contents(tmp_path / "run").values())
     assert_jumps_exactly(tmp_path / "run", 5)
 

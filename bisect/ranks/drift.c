@@ -85,7 +85,7 @@ static st_map last_calls(const st_log *log)
     ST_EACH_ENTRY (call, log) {
         const char *channel = st_log_text(log, call->module);
         if (call->kind == STEPTRACE_ISSUED && !strchr(channel, '|'))
-            st_need(st_map_set(&last, st_hash(channel, strlen(channel), 0), (size_t)call->ordinal));
+            st_need(st_map_set(&last, st_hash_text(channel, 0), (size_t)call->ordinal));
     }
     return last;
 }
@@ -97,7 +97,7 @@ static bool are_in_step(const st_log *a, const st_log *b)
     bool agree = true;
     ST_EACH_ENTRY (call, a) {
         const char *channel = st_log_text(a, call->module);
-        uint64_t key = call->kind == STEPTRACE_ISSUED ? st_hash(channel, strlen(channel), 0) : 0;
+        uint64_t key = call->kind == STEPTRACE_ISSUED ? st_hash_text(channel, 0) : 0;
         agree &=
             st_map_get(&lasts[1], key) == ST_NONE || st_map_get(&lasts[0], key) == st_map_get(&lasts[1], key);
     }

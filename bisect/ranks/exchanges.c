@@ -11,7 +11,7 @@ static uint64_t event_key(size_t rank, int64_t step, int32_t ordinal)
 static uint64_t call_key(const st_log *log, const st_entry *call)
 {
     const char *channel = st_log_text(log, call->module);
-    return st_hash(channel, strlen(channel), (uint64_t)call->ordinal);
+    return st_hash_text(channel, (uint64_t)call->ordinal);
 }
 
 static void add_receipt(st_exchanges *exchanges, uint64_t event, uint64_t call)

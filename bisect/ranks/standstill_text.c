@@ -50,16 +50,11 @@ static char *describe_place(const st_log *log, const st_entry *call)
                      st_log_text(log, call->file), call->line, st_log_text(log, call->code));
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
-}
-
 /* Takes the list over. */
 static st_short show_ranks(st_numbers ranks)
 {
     if (ranks.count)
-        qsort(ranks.items, ranks.count, sizeof *ranks.items, ascending);
+        qsort(ranks.items, ranks.count, sizeof *ranks.items, st_compare_numbers);
     st_short text = st_show_ranks(ranks.items, ranks.count);
     free(ranks.items);
     return text;

@@ -10,22 +10,17 @@ enum {
     STEPS_AFTER_PARTING = 2
 };
 
-static uint64_t hash_text(const char *text, uint64_t seed)
-{
-    return st_hash(text, strlen(text), seed);
-}
-
 uint64_t st_call_signature(const st_log *log, const st_entry *call)
 {
     bool is_between_peers = strchr(st_log_text(log, call->module), '|') != NULL;
-    return hash_text(st_log_text(log, call->detail),
-                     is_between_peers ? 0 : hash_text(st_log_text(log, call->name), 0));
+    return st_hash_text(st_log_text(log, call->detail),
+                        is_between_peers ? 0 : st_hash_text(st_log_text(log, call->name), 0));
 }
 
 uint64_t st_call_site(const st_log *log, const st_entry *call)
 {
-    uint64_t line = hash_text(st_log_text(log, call->file), (uint64_t)call->line);
-    return hash_text(st_log_text(log, call->module), hash_text(st_log_text(log, call->name), line));
+    uint64_t line = st_hash_text(st_log_text(log, call->file), (uint64_t)call->line);
+    return st_hash_text(st_log_text(log, call->module), st_hash_text(st_log_text(log, call->name), line));
 }
 
 static size_t find_group(st_traffic *traffic, const char *name, size_t length)
@@ -69,7 +64,7 @@ static void add_group(st_traffic *traffic, int64_t number, const st_log *log, co
 
 static size_t channel_position(const st_traffic *traffic, const char *name)
 {
-    return st_map_get(&traffic->channel_index, hash_text(name, 0));
+    return st_map_get(&traffic->channel_index, st_hash_text(name, 0));
 }
 
 static st_channel *find_channel(st_traffic *traffic, const char *name)
@@ -80,7 +75,7 @@ static st_channel *find_channel(st_traffic *traffic, const char *name)
     st_channel channel = {st_format("%s", name), find_group(traffic, name, length), .parted = INT64_MAX};
     channel.is_between_peers =
         name[length] && sscanf(name + length, "|%9d>%9d", &channel.from, &channel.to) == 2;
-    st_need(st_map_set(&traffic->channel_index, hash_text(name, 0), traffic->channels.count));
+    st_need(st_map_set(&traffic->channel_index, st_hash_text(name, 0), traffic->channels.count));
     ST_ADD(traffic->channels, channel);
     return &traffic->channels.items[traffic->channels.count - 1];
 }

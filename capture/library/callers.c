@@ -1,5 +1,6 @@
 #include "capture/library/callers.h"
 
+#include "base/files.h"
 #include "capture/library/entry.h"
 #include "capture/library/probe.h"
 
@@ -24,22 +25,6 @@ static ST_ARRAY(place) places;
 static st_map place_index;
 static void (*_Atomic locator)(struct steptrace_site *);
 
-static char *read_line(const char *path, int number)
-{
-    FILE *file = fopen(path, "re");
-    char *text = NULL;
-    size_t capacity = 0;
-    while (file && number > 0 && getline(&text, &capacity, file) >= 0)
-        number--;
-    const char *start = text && number == 0 ? text + strspn(text, " \t") : "";
-    size_t length = strcspn(start, "\r\n");
-    char *code = strndup(start, length < 200 ? length : 200);
-    free(text);
-    if (file)
-        fclose(file);
-    return code;
-}
-
 static const char *shorten(const char *path)
 {
     size_t length = session->directory ? strlen(session->directory) : 0;
@@ -51,12 +36,12 @@ void st_place_at(struct steptrace_site *site, const char *file, int line)
 {
     if (!file)
         return;
-    uint64_t key = st_hash(file, strlen(file), (uint64_t)line);
+    uint64_t key = st_hash_text(file, (uint64_t)line);
     pthread_mutex_lock(&lock);
     size_t at = st_map_get(&place_index, key);
     if (at == ST_NONE && ST_RESERVE(places, 1) && st_map_set(&place_index, key, places.count)) {
         at = places.count++;
-        places.items[at] = (place){strdup(shorten(file)), read_line(file, line)};
+        places.items[at] = (place){strdup(shorten(file)), st_source_line(file, line)};
     }
     if (at != ST_NONE) {
         site->file = places.items[at].file;

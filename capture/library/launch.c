@@ -15,7 +15,7 @@ static bool is_inherited(const char *pair)
 {
     const char *inherited = getenv(ST_ENV_INHERITED);
     char hash[16];
-    snprintf(hash, sizeof hash, ST_INHERITED_HASH, (uint32_t)st_hash(pair, strlen(pair), 0));
+    snprintf(hash, sizeof hash, ST_INHERITED_HASH, (uint32_t)st_hash_text(pair, 0));
     return !inherited || strstr(inherited, hash);
 }
 

@@ -50,7 +50,7 @@ bool st_operand_may_be_indices(const st_log *log, const st_value *value, const s
 {
     st_number number = st_value_number(log, value);
     return value->role == STEPTRACE_READ && (number == ST_I64 || number == ST_I32) &&
-           st_tensor_count(tensor) * tensor->item_size <= MAX_INDEX_BYTES;
+           st_tensor_size(tensor) <= MAX_INDEX_BYTES;
 }
 
 static void keep_indices(struct steptrace_entry *entry)

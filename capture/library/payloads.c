@@ -24,7 +24,7 @@ int steptrace_keep(const struct steptrace_view *view, const int64_t *layout)
         return 0;
     int saved_errno = errno;
     st_tensor tensor = {view->data, view->item_size, view->dimensions, layout};
-    size_t size = st_tensor_count(&tensor) * tensor.item_size;
+    size_t size = st_tensor_size(&tensor);
     char *bytes = st_gather_anywhere(&tensor, view->flags);
     bool kept = bytes && append((st_payload){st_digest_bytes(bytes, size), size}, bytes);
     free(bytes);

@@ -20,7 +20,7 @@ static st_map keyed; /* the entries that steptrace_look_up finds */
 
 static uint64_t key_of(uint32_t kind, const char *key)
 {
-    return st_hash(key, strlen(key), kind);
+    return st_hash_text(key, kind);
 }
 
 /* Those entries follow the points. */
@@ -213,9 +213,10 @@ static bool restore_piece(const st_tensor *piece, void *context)
     bool is_direct = !(self->flags & STEPTRACE_ON_DEVICE) && st_walk_is_dense(&walk);
     char *bytes = is_direct ? piece->data : malloc(walk.size);
     st_error ignored = {0};
-    bool restored = bytes &&
-                    st_blob_read_part(&st_the_session.plan, self->blob, self->done, walk.size, bytes, &ignored) &&
-                    (is_direct || st_scatter_anywhere(piece, self->flags, bytes));
+    bool restored =
+        bytes &&
+        st_blob_read_part(&st_the_session.plan, self->blob, self->done, walk.size, bytes, &ignored) &&
+        (is_direct || st_scatter_anywhere(piece, self->flags, bytes));
     if (!is_direct)
         free(bytes);
     self->done += walk.size;
@@ -233,8 +234,7 @@ int steptrace_restore(int64_t point, uint32_t index, const struct steptrace_view
     const st_blob *blob = st_log_blob(plan, value->summary.digest);
     int saved_errno = errno;
     st_error ignored = {0};
-    bool restored = blob && blob->size == st_tensor_count(&tensor) * tensor.item_size &&
-                    st_blob_check(plan, blob, &ignored) &&
+    bool restored = blob && blob->size == st_tensor_size(&tensor) && st_blob_check(plan, blob, &ignored) &&
                     st_tensor_each_piece(&tensor, restore_piece, &(restoration){blob, 0, view->flags});
     if (restored)
         st_watch_forgive(&tensor);

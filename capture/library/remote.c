@@ -6,7 +6,8 @@
 
 static st_session *const session = &st_the_session;
 
-bool st_remote_fetch(st_tensor *tensor)
+/* Points the tensor at a copy of its span on the host, which the caller frees. */
+static bool fetch(st_tensor *tensor)
 {
     size_t size = st_tensor_extent(tensor);
     void *copy = malloc(size | 1);
@@ -31,7 +32,7 @@ bool st_summarise_anywhere(const st_tensor *tensor, st_number number, uint32_t f
         st_batch_free(batch);
         return arrived;
     }
-    if (is_remote && !st_remote_fetch(&local))
+    if (is_remote && !fetch(&local))
         return false;
     *summary = st_summarise(&local, number, NULL);
     if (is_remote)
@@ -47,7 +48,7 @@ bool st_scatter_anywhere(const st_tensor *tensor, uint32_t flags, const char *by
     bool is_remote = flags & STEPTRACE_ON_DEVICE && walk.size;
     if (is_remote && st_walk_is_dense(&walk))
         return st_device_write(tensor->data, bytes, walk.size);
-    if (is_remote && !st_remote_fetch(&local)) /* what lies in the gaps must stay */
+    if (is_remote && !fetch(&local)) /* what lies in the gaps must stay */
         return false;
     walk.data = local.data;
     st_walk_scatter(&walk, bytes);
@@ -61,7 +62,7 @@ char *st_gather_anywhere(const st_tensor *tensor, uint32_t flags)
 {
     st_tensor local = *tensor;
     bool is_remote = flags & STEPTRACE_ON_DEVICE;
-    if (is_remote && !st_remote_fetch(&local))
+    if (is_remote && !fetch(&local))
         return NULL;
     st_walk walk;
     st_walk_init(&walk, &local);
@@ -76,11 +77,6 @@ char *st_gather_anywhere(const st_tensor *tensor, uint32_t flags)
 static st_value *value_of(struct steptrace_entry *entry, const st_awaited *awaited)
 {
     return &entry->log.values.items[awaited->value];
-}
-
-static size_t size_of(const st_tensor *tensor)
-{
-    return st_tensor_count(tensor) * tensor->item_size;
 }
 
 void st_remote_warn_of_waiting(const struct steptrace_entry *entry, const char *name)
@@ -103,7 +99,7 @@ static void go_through_host(struct steptrace_entry *entry, bool all)
         st_tensor tensor = st_entry_tensor(entry, value);
         if (st_batch_takes(device, &tensor)) {
             entry->awaited.items[kept++] = entry->awaited.items[i];
-        } else if (st_remote_fetch(&tensor)) {
+        } else if (fetch(&tensor)) {
             st_remote_warn_of_waiting(entry, st_log_text(&entry->log, value->name));
             st_entry_measure(entry, value, &tensor);
             free(tensor.data);
@@ -130,7 +126,7 @@ static void stream_overflow(struct steptrace_entry *entry)
     for (size_t i = entry->launched; i < entry->awaited.count; i++) {
         st_value *value = value_of(entry, &entry->awaited.items[i]);
         st_tensor tensor = st_entry_tensor(entry, value);
-        size_t own = value->flags & STEPTRACE_STORE ? st_device_align(size_of(&tensor)) : 0;
+        size_t own = value->flags & STEPTRACE_STORE ? st_device_align(st_tensor_size(&tensor)) : 0;
         if (entry->slot && st_tensor_count(&tensor) > 1 && !st_slot_has_room(entry->slot, size, own)) {
             stream_from_device(entry, value, &tensor);
         } else {
@@ -148,7 +144,7 @@ static bool prepare_slot(struct steptrace_entry *entry)
     for (size_t i = entry->launched; i < entry->awaited.count; i++) {
         const st_value *value = value_of(entry, &entry->awaited.items[i]);
         st_tensor tensor = st_entry_tensor(entry, value);
-        size += value->flags & STEPTRACE_STORE ? st_device_align(size_of(&tensor)) : 0;
+        size += value->flags & STEPTRACE_STORE ? st_device_align(st_tensor_size(&tensor)) : 0;
     }
     entry->slot->used = st_device_align(entry->slot->used);
     if (!st_slot_reserve(entry->slot, size))
@@ -165,10 +161,10 @@ static st_batch_item item_of(struct steptrace_entry *entry, st_awaited *awaited)
     if (session->careful && st_entry_row(entry)->kind == STEPTRACE_OPERATOR &&
         st_operand_may_be_indices(&entry->log, value, &item.tensor))
         value->flags |= STEPTRACE_STORE;
-    item.keep = st_entry_wants_bytes(entry, value, size_of(&item.tensor));
+    item.keep = st_entry_wants_bytes(entry, value, st_tensor_size(&item.tensor));
     if (entry->slot && value->flags & STEPTRACE_STORE) {
         item.copy = entry->slot->memory + entry->slot->used;
-        entry->slot->used += st_device_align(size_of(&item.tensor));
+        entry->slot->used += st_device_align(st_tensor_size(&item.tensor));
         /* Everything else may change in the forward or backward pass. Step 0's must not be lost to a tear. */
         item.overlap = awaited->overlaps =
             !session->weights_change_early && st_entry_row(entry)->step > 0 &&
@@ -255,7 +251,7 @@ static void take_in(struct steptrace_entry *entry, const st_awaited *awaited)
     }
     const char *bytes = st_batch_bytes(awaited->batch, awaited->item);
     st_digest digest = value->summary.digest;
-    size_t size = size_of(&tensor);
+    size_t size = st_tensor_size(&tensor);
     if (bytes && st_entry_row(entry)->kind != STEPTRACE_SNAPSHOT) {
         if (!st_entry_is_in_spool(entry, digest))
             st_log_add_bytes(log, digest, bytes, size);

@@ -17,9 +17,6 @@ void st_remote_warn_of_waiting(const struct steptrace_entry *entry, const char *
 
 /* The rest wait for the device. */
 
-/* Points the tensor at a copy of its span on the host, which the caller frees. */
-bool st_remote_fetch(st_tensor *tensor);
-
 /* For a tensor on the device or on the host, as `flags` say. Bytes are in the stored order, and the caller
  * frees them. */
 char *st_gather_anywhere(const st_tensor *tensor, uint32_t flags);

@@ -65,9 +65,7 @@ void st_stream_tensor(struct steptrace_entry *entry, const st_tensor *tensor, ui
 {
     if (!entry->slot || st_log_blob(&entry->log, digest))
         return;
-    st_blob blob = {.digest = digest,
-                    .size = st_tensor_count(tensor) * tensor->item_size,
-                    .offset = entry->slot->streamed};
+    st_blob blob = {.digest = digest, .size = st_tensor_size(tensor), .offset = entry->slot->streamed};
     st_message message = {
         .kind = ST_TENSOR_OFFERED, .step = st_entry_row(entry)->step, .size = blob.size, .digest = digest};
     bool is_answered = offer(&message);

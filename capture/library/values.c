@@ -38,7 +38,7 @@ void st_entry_give_up_snapshot(struct steptrace_entry *entry, bool was_refused)
 /* Copies and digests in one pass. */
 static st_summary stage(struct steptrace_entry *entry, const st_tensor *tensor, st_number number)
 {
-    size_t size = st_tensor_count(tensor) * tensor->item_size;
+    size_t size = st_tensor_size(tensor);
     char *copy = st_slot_has_room(entry->slot, 0, size) ? st_slot_reserve(entry->slot, size) : NULL;
     st_summary summary = st_summarise(tensor, number, copy);
     if (!copy) {
@@ -82,7 +82,7 @@ void st_entry_measure(struct steptrace_entry *entry, st_value *value, const st_t
         value->flags |= STEPTRACE_SAMPLED;
     }
     if (value->flags & STEPTRACE_STORE && !st_entry_is_in_spool(entry, value->summary.digest) &&
-        st_entry_wants_bytes(entry, value, st_tensor_count(tensor) * tensor->item_size))
+        st_entry_wants_bytes(entry, value, st_tensor_size(tensor)))
         keep_bytes(&entry->log, tensor, value->summary.digest);
 }
 

@@ -121,7 +121,7 @@ static void keep_last_traffic(st_log *to, const st_log *from)
             if (!st_entry_is_traffic(entry) || entry->flags & STEPTRACE_FAILED)
                 continue;
             const char *channel = st_log_text(from, entry->module);
-            uint64_t key = st_hash(channel, strlen(channel), entry->kind);
+            uint64_t key = st_hash_text(channel, entry->kind);
             size_t last = st_map_get(&lasts, key);
             if (is_copying && last == st_log_index(from, entry))
                 st_log_copy_entry(to, from, entry);

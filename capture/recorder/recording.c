@@ -32,7 +32,7 @@ static void note_inherited_variables(void)
     size_t count = 0;
     for (char **pair = environ; *pair; pair++)
         if (count++ < MOST_INHERITED)
-            sprintf(hashes + 9 * (count - 1), ST_INHERITED_HASH, (uint32_t)st_hash(*pair, strlen(*pair), 0));
+            sprintf(hashes + 9 * (count - 1), ST_INHERITED_HASH, (uint32_t)st_hash_text(*pair, 0));
     if (count <= MOST_INHERITED) /* without the list, every variable counts as inherited */
         setenv(ST_ENV_INHERITED, hashes, 1);
 }
@@ -112,16 +112,15 @@ static bool check_budgets(const st_recording_options *options, st_error *error)
                    ST_SMALLEST_MEMORY_BUDGET >> 20);
 }
 
-static bool open_ledger(st_recording *self, const st_identity *identity, st_error *error)
+static void open_ledger(st_recording *self, const st_identity *identity)
 {
     st_ledger *ledger = self->store.ledger = st_ledger_create(st_store_writer(&self->store), &self->ledger);
-    if (!ledger)
-        return st_fail(error, "cannot make System V shared memory: %s. Next: raise kernel.shmmni",
-                       strerror(errno));
+    if (self->ledger < 0 && st_warning_take(st_store_writer(&self->store)))
+        st_say("there will be no snapshots: no System V shared memory can be made. The job and its records "
+               "go on. Next time: raise kernel.shmmni");
     ledger->disk_budget = (uint64_t)self->options.disk_budget;
     ledger->neighbours = identity ? identity->local_writers : 1;
     ledger->disk_used = st_file_size(&self->store, ST_RUN_FILE) + FIXED_FILES_SIZE + RESERVED_BYTES;
-    return true;
 }
 
 static void start_recorder(st_recording *self)
@@ -158,8 +157,7 @@ bool st_recording_begin(st_recording *self, const st_recording_options *options,
     if (!options->disk_budget)
         self->options.disk_budget = default_budget(&self->store, identity);
     self->warning = st_warning_offer(st_store_writer(&self->store));
-    if (!open_ledger(self, identity, error))
-        return false;
+    open_ledger(self, identity);
     start_recorder(self);
     self->reserve = reserve_room(&self->store);
     return true;

@@ -1,6 +1,7 @@
 #include "capture/recorder/taker.h"
 
 #include "base/frame.h"
+#include "base/secrets.h"
 #include "capture/recorder/native_stacks.h"
 #include "capture/recorder/python_stacks.h"
 
@@ -8,13 +9,11 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum {
-    MOST_SECONDS = 30,
-    LONGEST_CODE = 200
+    MOST_SECONDS = 30
 };
 
 typedef struct {
@@ -26,21 +25,10 @@ typedef struct {
 static st_string read_code(st_log *log, const char *directory, const char *name, int line)
 {
     st_path path;
-    struct stat status;
     st_path_set(path, "%s/%s", name[0] == '/' ? "" : directory, name);
-    FILE *file = line > 0 && stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
-    if (!file)
-        return 0;
-    char *text = NULL;
-    for (size_t capacity = 0; line > 0 && getline(&text, &capacity, file) >= 0;)
-        line--;
-    const char *start = text && line == 0 ? text + strspn(text, " \t") : "";
-    size_t length = strcspn(start, "\r\n");
-    char *code = st_format("%.*s", length < LONGEST_CODE ? (int)length : LONGEST_CODE, start);
-    st_string string = st_log_intern(log, code);
+    char *code = st_source_line(path, line);
+    st_string string = st_log_intern_concealed(log, code);
     free(code);
-    free(text);
-    fclose(file);
     return string;
 }
 
