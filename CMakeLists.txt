@@ -48,7 +48,7 @@ set_source_files_properties(base/leaf.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-con
 function(steptrace_leaf name)
   add_library(${name} OBJECT base/leaf.c)
   target_compile_options(${name} PRIVATE ${ARGN})
-  target_compile_definitions(${name} PRIVATE ST_LEAF_NAME=st_${name})
+  target_compile_definitions(${name} PRIVATE ST_LEAF_NAME=st_${name} ST_COPYING_NAME=st_${name}_copying)
   target_sources(base PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

@@ -35,15 +35,20 @@ void st_digest_use_threads(st_parallel_function *parallel, unsigned threads)
     thread_count = threads;
 }
 
-static st_leaf_function *best_leaf_function(void)
+typedef struct {
+    st_leaf_function *plain;
+    st_copying_function *copying;
+} leaf_functions;
+
+static leaf_functions best_functions(void)
 {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512bw"))
-        return st_leaf_avx512;
+        return (leaf_functions){st_leaf_avx512, st_leaf_avx512_copying};
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return st_leaf_avx2;
+        return (leaf_functions){st_leaf_avx2, st_leaf_avx2_copying};
 #endif
-    return st_leaf_baseline;
+    return (leaf_functions){st_leaf_baseline, st_leaf_baseline_copying};
 }
 
 static void process_leaf(leaf_batch *batch, size_t index)
@@ -60,7 +65,11 @@ static void process_leaf(leaf_batch *batch, size_t index)
         st_walk_gather(walk, start, size, packed);
         memset(packed + size, 0, padded - size);
     }
-    best_leaf_function()(bytes, size, batch->number, &batch->leaves[index]);
+    if (batch->copy && size == ST_LEAF_SIZE && (uintptr_t)batch->copy % ST_COPY_ALIGNMENT == 0) {
+        best_functions().copying(bytes, batch->copy + start, batch->number, &batch->leaves[index]);
+        return;
+    }
+    best_functions().plain(bytes, size, batch->number, &batch->leaves[index]);
     if (batch->copy)
         memcpy(batch->copy + start, bytes, size);
 }

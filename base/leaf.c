@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <string.h>
-#ifdef __FMA__
+#ifdef __AVX__
 #include <immintrin.h>
 #endif
 
@@ -13,12 +13,14 @@
 
 #ifndef ST_LEAF_NAME
 #define ST_LEAF_NAME st_leaf_baseline
+#define ST_COPYING_NAME st_leaf_baseline_copying
 #endif
 
 /* Sums are kept in a fixed number of lanes, so every instruction set rounds them alike. */
 enum {
     LANES = 32,
     FETCH_STRETCH = 2 * XXH_PREFETCH_DIST / 4, /* in floats */
+    COPY_AHEAD = 2048,
     MEASURED_LEAVES = 1 << 14,
     INFINITY_BITS = 0x7f800000
 };
@@ -75,7 +77,7 @@ static inline uint32_t half_magnitude(uint16_t half)
     return (small_bits & subnormal) | ((bits + 0x38000000 + (special & 0x38000000)) & ~subnormal);
 }
 
-static inline void add_halves(float_sums *sums, const char *bytes, size_t size, bool brain)
+static inline void add_halves(float_sums *sums, const char *bytes, size_t size, bool brain, const char *ahead)
 {
     for (size_t start = 0; start < size; start += ST_LEAF_BLOCK) {
         uint16_t halves[ST_LEAF_BLOCK / 2];
@@ -83,32 +85,38 @@ static inline void add_halves(float_sums *sums, const char *bytes, size_t size, 
         memcpy(halves, bytes + start, sizeof halves);
         for (size_t i = 0; i < ST_LEAF_BLOCK / 2; i++)
             wide[i] = brain ? (uint32_t)halves[i] << 16 : half_magnitude(halves[i]);
-        add_floats(sums, (const char *)wide, ST_LEAF_BLOCK / 2, bytes + ST_LEAF_SIZE + start);
+        add_floats(sums, (const char *)wide, ST_LEAF_BLOCK / 2, ahead + start);
     }
 }
 
-/* False if the format has no vector path or a number is not finite. */
-static bool measure_quickly(const char *bytes, size_t size, st_number number, st_leaf *leaf)
+/* False if the format has no vector path. */
+static inline bool add_numbers(float_sums *sums, const char *bytes, size_t size, st_number number,
+                               const char *ahead)
 {
-    float_sums sums = {.tops = {0}};
     if (number == ST_F32)
-        add_floats(&sums, bytes, size / 4, bytes + ST_LEAF_SIZE);
+        add_floats(sums, bytes, size / 4, ahead);
     else if (number == ST_BF16)
-        add_halves(&sums, bytes, size, true);
+        add_halves(sums, bytes, size, true, ahead);
     else if (number == ST_F16)
-        add_halves(&sums, bytes, size, false);
+        add_halves(sums, bytes, size, false, ahead);
     else
         return false;
+    return true;
+}
+
+/* False if a number was not finite. */
+static bool settle(const float_sums *sums, st_leaf *leaf)
+{
     int32_t top = 0;
     for (size_t lane = 0; lane < LANES; lane++)
-        top = sums.tops[lane] > top ? sums.tops[lane] : top;
+        top = sums->tops[lane] > top ? sums->tops[lane] : top;
     if (top >= INFINITY_BITS)
         return false;
     float peak;
     memcpy(&peak, &top, 4);
     leaf->peak = peak;
     for (size_t lane = 0; lane < LANES; lane++)
-        leaf->squares += sums.squares[lane];
+        leaf->squares += sums->squares[lane];
     return true;
 }
 
@@ -183,8 +191,47 @@ void ST_LEAF_NAME(const void *bytes, size_t size, st_number number, st_leaf *lea
     bool is_full = size == ST_LEAF_SIZE;
     if (number == ST_OPAQUE || (is_full && recall(key, leaf)))
         return;
-    if (!measure_quickly(bytes, st_leaf_padded(size), number, leaf))
+    float_sums sums = {.tops = {0}};
+    if (!add_numbers(&sums, bytes, st_leaf_padded(size), number, (const char *)bytes + ST_LEAF_SIZE) ||
+        !settle(&sums, leaf))
         measure_each(bytes, size, number, leaf);
     if (is_full && leaf->nans + leaf->positive_infinities + leaf->negative_infinities == 0)
         remember(key, leaf);
+}
+
+/* The copy is not read again soon, so it goes past the cache, and its old contents are never fetched. */
+static inline void stream_block(char *restrict to, const char *restrict from)
+{
+#pragma GCC unroll 16
+    for (size_t at = 0; at < ST_LEAF_BLOCK; at += ST_COPY_ALIGNMENT) {
+        __builtin_prefetch(from + at + COPY_AHEAD);
+#ifdef __AVX__
+        _mm256_stream_si256((void *)(to + at), _mm256_loadu_si256((const void *)(from + at)));
+        _mm256_stream_si256((void *)(to + at + 32), _mm256_loadu_si256((const void *)(from + at + 32)));
+#else
+        memcpy(to + at, from + at, ST_COPY_ALIGNMENT);
+#endif
+    }
+}
+
+/* Block by block, so that memory works while the processor does. */
+void ST_COPYING_NAME(const void *bytes, void *copy, st_number number, st_leaf *leaf)
+{
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    XXH3_64bits_reset(&state);
+    float_sums sums = {.tops = {0}};
+    bool has_path = false;
+    for (size_t at = 0; at < ST_LEAF_SIZE; at += ST_LEAF_BLOCK) {
+        stream_block((char *)copy + at, (const char *)bytes + at);
+        has_path =
+            add_numbers(&sums, (const char *)bytes + at, ST_LEAF_BLOCK, number, (const char *)bytes + at);
+        XXH3_64bits_update(&state, (const char *)bytes + at, ST_LEAF_BLOCK);
+    }
+#ifdef __AVX__
+    _mm_sfence();
+#endif
+    *leaf = (st_leaf){.hash = XXH3_64bits_digest(&state)};
+    if (number != ST_OPAQUE && (!has_path || !settle(&sums, leaf)))
+        measure_each(bytes, ST_LEAF_SIZE, number, leaf);
 }

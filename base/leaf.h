@@ -8,7 +8,8 @@
 
 enum {
     ST_LEAF_SIZE = 65536,
-    ST_LEAF_BLOCK = 1024
+    ST_LEAF_BLOCK = 1024,
+    ST_COPY_ALIGNMENT = 64
 };
 
 typedef struct {
@@ -22,6 +23,10 @@ typedef struct {
  * instruction set. */
 typedef void st_leaf_function(const void *bytes, size_t size, st_number number, st_leaf *leaf);
 st_leaf_function st_leaf_baseline, st_leaf_avx2, st_leaf_avx512;
+
+/* The same for a full leaf, which it also copies to an address that is a multiple of ST_COPY_ALIGNMENT. */
+typedef void st_copying_function(const void *bytes, void *copy, st_number number, st_leaf *leaf);
+st_copying_function st_leaf_baseline_copying, st_leaf_avx2_copying, st_leaf_avx512_copying;
 
 static inline size_t st_leaf_padded(size_t size)
 {

@@ -1,4 +1,5 @@
 /* Adding a value to an entry: digesting it, and keeping its bytes. */
+#include "base/leaf.h"
 #include "base/secrets.h"
 #include "capture/library/breakpoint.h"
 #include "capture/library/limits.h"
@@ -39,8 +40,10 @@ void st_entry_give_up_snapshot(struct steptrace_entry *entry, bool was_refused)
 static st_summary stage(struct steptrace_entry *entry, const st_tensor *tensor, st_number number)
 {
     size_t size = st_tensor_size(tensor);
-    char *copy = st_slot_has_room(entry->slot, 0, size) ? st_slot_reserve(entry->slot, size) : NULL;
-    st_summary summary = st_summarise(tensor, number, copy);
+    size_t gap = size < ST_LEAF_SIZE ? 0 : -entry->slot->used % ST_COPY_ALIGNMENT;
+    char *copy = st_slot_has_room(entry->slot, gap, size) ? st_slot_reserve(entry->slot, gap + size) : NULL;
+    entry->slot->used += copy ? gap : 0;
+    st_summary summary = st_summarise(tensor, number, copy ? copy + gap : NULL);
     if (!copy) {
         st_stream_tensor(entry, tensor, 0, summary.digest);
     } else if (!st_log_blob(&entry->log, summary.digest)) {

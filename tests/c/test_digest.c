@@ -11,8 +11,9 @@ TEST(digests_match_the_vectors)
     assert_digest_vectors(st_digest_bytes);
 }
 
-static void assert_like_baseline(st_leaf_function *variant)
+static void assert_like_baseline(st_leaf_function *variant, st_copying_function *copying)
 {
+    static _Alignas(ST_COPY_ALIGNMENT) char copy[ST_LEAF_SIZE];
     unsigned char *bytes = make_pattern(ST_LEAF_SIZE + 1);
     for (int finite = 0; finite < 2; finite++) {
         for (st_number number = ST_OPAQUE; number <= ST_F64; number++) {
@@ -22,6 +23,12 @@ static void assert_like_baseline(st_leaf_function *variant)
                 st_leaf_baseline(bytes + 1, size, number, &expected);
                 variant(bytes + 1, size, number, &found);
                 assert_memory_equal(&found, &expected, sizeof found);
+                if (size < ST_LEAF_SIZE)
+                    continue;
+                memset(copy, 0, sizeof copy);
+                copying(bytes + 1, copy, number, &found);
+                assert_memory_equal(&found, &expected, sizeof found);
+                assert_memory_equal(copy, bytes + 1, sizeof copy);
             }
         }
         for (size_t i = 0; i <= ST_LEAF_SIZE; i++)
@@ -32,12 +39,12 @@ static void assert_like_baseline(st_leaf_function *variant)
 
 TEST(instruction_sets_agree)
 {
-    assert_like_baseline(st_leaf_baseline);
+    assert_like_baseline(st_leaf_baseline, st_leaf_baseline_copying);
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        assert_like_baseline(st_leaf_avx2);
+        assert_like_baseline(st_leaf_avx2, st_leaf_avx2_copying);
     if (__builtin_cpu_supports("avx512bw"))
-        assert_like_baseline(st_leaf_avx512);
+        assert_like_baseline(st_leaf_avx512, st_leaf_avx512_copying);
 #endif
 }
 
