@@ -43,8 +43,8 @@ steptrace_part(pack pack PUBLIC bisect PRIVATE PkgConfig::JSONC)
 steptrace_part(nightly nightly PUBLIC bisect)
 steptrace_part(report report PUBLIC pack nightly PRIVATE PkgConfig::JSONC)
 
-# Without contraction, every instruction set gives the same statistics.
-set_source_files_properties(base/leaf.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
+# Without contraction, every instruction set gives the same statistics. xxHash prefetches past its own buffer.
+set_source_files_properties(base/leaf.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-Wno-array-bounds")
 function(steptrace_leaf name)
   add_library(${name} OBJECT base/leaf.c)
   target_compile_options(${name} PRIVATE ${ARGN})

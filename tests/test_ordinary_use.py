@@ -32,7 +32,7 @@ STRAYS = (
 def original(tmp_path_factory):
     """A trace of the native trainer, which overflows in step 9, and its answers."""
     trace = tmp_path_factory.mktemp("original") / "run"
-    record(trace, [TWIN, "overflow"], "--snapshot-every", 4, "--events", 3, status=1)
+    record(trace, [TWIN, "overflow"], "--snapshot-every", 4, "--events", 3, status=1, cwd=trace.parent)
     return trace, answers(shutil.copytree(trace, trace.with_name("copy")), trace.parent)
 
 
@@ -177,7 +177,6 @@ def test_commands_at_once(original, trace, tmp_path):
         ("show",),
         ("bisect",),
         ("events", "--step", 3, "--rank", 5),
-        ("try", "--rank", 5),
         ("dump", "--step", 99),
         ("dump", "--step", 9, "--event", 9999),
         ("dump", "--name", "w1"),

@@ -19,9 +19,9 @@ _children_of, _parameters_of, _buffers_of = map(operator.attrgetter, ("_modules"
 def first_parameter(module: torch.nn.Module) -> torch.Tensor | None:
     """The first of parameters(), which names all that it passes. Most models have it in their first layer."""
     inner: Any = module
-    each: torch.Tensor | None
     for _ in range(8):
-        for each in inner._parameters.values():
+        own: dict[str, torch.Tensor | None] = inner._parameters
+        for each in own.values():
             if each is not None:
                 return each
         inner = next(iter(inner._modules.values()), None)
