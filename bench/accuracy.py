@@ -82,7 +82,7 @@ def read_hashes(log: Path) -> list[tuple[str, Answer, object]]:
             operators.append((line[0], Answer(*line[1:]), None))
         else:
             operators[-1] = (*operators[-1][:2], line["hash"])
-    return operators
+    return [each for each in operators if "empty" not in each[0]]  # whose hashes are of leftovers
 
 
 @dataclass

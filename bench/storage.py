@@ -55,7 +55,7 @@ def take_turns(trace: Path) -> None:
     _native.attach((ctypes.c_char_p * 2)(b"false"), b"/")
     turns = []
     for _ in range(WARM_UP + TURNS):
-        state += 1
+        state[:] += 1
         copying = timed(lambda: ctypes.memmove(copy.ctypes.data, state.ctypes.data, SIZE))
         turns.append([copying, timed(stage), timed(await_file)])
         time.sleep(0.3)  # the recorder removes an older snapshot, as is done here

@@ -90,7 +90,9 @@ def run(tool: str, script: Path, arguments: list[str], variables: dict[str, str]
     with contextlib.ExitStack() as stack:
         stack.callback(atexit._run_exitfuncs)  # which multiprocessing skips
         if tool == "DebugMode":
-            stack.enter_context(debug_mode(stack.enter_context(log.with_suffix(".json").open("w")), steps))
+            # From step 0 on: setting up has unwritten memory, and meta tensors, on which it fails.
+            mode = debug_mode(stack.enter_context(log.with_suffix(".json").open("w")), steps)
+            steps.on_step = lambda step: step == 0 and stack.enter_context(mode)
         elif tool == "detect_anomaly":
             stack.enter_context(torch.autograd.set_detect_anomaly(True))
         elif tool == "discovery":
