@@ -24,7 +24,7 @@ void st_pair_open(st_pair *runs, st_trace *good, st_trace *bad, int64_t rank)
 
 bool st_pair_next(st_pair *runs, st_error *error)
 {
-    return st_cursor_next(&runs->good, error) && st_cursor_next(&runs->bad, error);
+    return st_cursors_next(&runs->good, &runs->bad, error);
 }
 
 bool st_pair_close(st_pair *runs)

@@ -272,6 +272,10 @@ static bool report_origins(search *self, st_origin origin, const st_entry *point
             st_finding_free(&finding);
             break;
         }
+        /* Arithmetic that only makes a batch differ, as in preparing a dataset, is part of the input. */
+        if (moves && strcmp(self->verdict->findings.items[0].kind, "input") == 0 &&
+            strcmp(finding.kind, "compute") == 0)
+            finding.kind = "input";
         st_verdict_insert(self->verdict, 0, finding);
         st_suspect who = st_find_suspect(self->divergence, origin, point);
         bool ran = !who.name || pursue(self, who, &origin, &point, error);

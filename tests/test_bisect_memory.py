@@ -17,7 +17,7 @@ from support import job, marked_line, record, report, slow, where
         slow("moment", 1, "unseen_write", 9, None),
         slow("resize deterministic", 0, "uninitialised_read", 9, "aten.resize_"),
         slow("preallocated deterministic", 0, "uninitialised_read", 9, "aten.empty"),
-        ("segfault", 139, "fault", 9, None),
+        slow("segfault", 139, "fault", 9, None),
     ],
 )
 def test_cause_is_found(tmp_path, faults, job_status, kind, step, op):
@@ -44,6 +44,7 @@ def test_leftovers_that_differ_between_runs(tmp_path):
     assert where(finding) == ("uninitialised_read", 9, "aten.empty", marked_line("memory.py", "rows"))
 
 
+@pytest.mark.exhaustive
 def test_hang_is_named_at_its_line(tmp_path):
     record(tmp_path / "run", job("memory.py", "sleep"), "--hang-timeout", 5, "--on-hang", "kill", status=137)
     finding = report("bisect", tmp_path / "run", status=1)["findings"][0]

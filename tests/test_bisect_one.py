@@ -14,7 +14,7 @@ def bisect(tmp_path, *faults, job_status, status=1, flags=()):
 @pytest.mark.parametrize(
     ("faults", "job_status", "kind", "step", "op", "marker", "phase"),
     [
-        ("log", 0, "non_finite", 9, "aten.log", "log", "forward"),
+        slow("log", 0, "non_finite", 9, "aten.log", "log", "forward"),
         ("norm", 0, "non_finite", 9, "aten.div", "norm", "backward"),
         slow("masked_row", 0, "non_finite", 9, "aten._softmax", "masked_row", "forward"),
         ("dormant", 0, "non_finite", 4, "aten.div", "dormant", "forward"),
@@ -23,7 +23,7 @@ def bisect(tmp_path, *faults, job_status, status=1, flags=()):
         ("scaler log", 0, "non_finite", 9, "aten.log", "log", "forward"),
         slow("scaler norms", 0, "non_finite", 9, "aten.div", "norm", "backward"),
         slow("label", 1, "bad_index", 9, "aten.nll_loss_forward", "label", "forward"),
-        ("shape", 1, "exception", 9, "aten.mm", "shape", "forward"),
+        slow("shape", 1, "exception", 9, "aten.mm", "shape", "forward"),
         slow("shape_at_once", 1, "exception", 0, "aten.mm", "shape", "forward"),
         slow("unreadable", 1, "exception", 9, None, "unreadable", None),
     ],
@@ -82,7 +82,7 @@ def test_failure_without_evidence_is_inconclusive(tmp_path):
     assert (verdict["symptom"]["kind"], verdict["symptom"]["step"], verdict["findings"]) == ("exit", 9, [])
 
 
-@pytest.mark.parametrize(("every", "fidelity"), [(1, "inexact"), (8, "approximate")])
+@pytest.mark.parametrize(("every", "fidelity"), [(1, "inexact"), slow(8, "approximate")])
 def test_nondeterministic_job(tmp_path, every, fidelity):
     verdict = bisect(tmp_path, "jitter", "late_log", job_status=0, flags=("--snapshot-every", every))
     assert where(verdict["findings"][0]) == ("non_finite", 13, "aten.log", marked_line("faults.py", "log"))

@@ -7,19 +7,19 @@ from support import job, marked_line, record, report, slow, where
 @pytest.mark.parametrize(
     ("fault", "kind", "step", "op", "marker"),
     [
-        ("relabel", "input", 9, None, "loader"),
+        ("relabel", "input", 0, "aten.add", "relabel"),
         ("torch_draw", "rng", 9, "aten.rand", "torch_draw"),
         slow("python_draw", "rng", 9, None, "python_draw"),
         slow("seed", "rng", 0, None, "seed"),
         slow("init", "state", 0, "aten.normal_", "init"),
-        ("weight", "state", 9, "aten.mul_", "weight"),
+        slow("weight", "state", 9, "aten.mul_", "weight"),
         ("learning_rate", "state", 9, None, "learning_rate"),
         slow("eval_mode", "state", 9, None, "eval_mode"),
         slow("stale_gradient", "state", 9, "aten.add_", "stale_gradient"),
         slow("stale_table", "compute", 4, "aten.add", "stale_table"),
-        ("argument", "compute", 9, "aten.gelu", "argument"),
+        slow("argument", "compute", 9, "aten.gelu", "argument"),
         slow("extra_op", "compute", 9, "aten.clamp", "extra_op"),
-        ("jitter", "nondeterministic", 0, "test.jitter", "jitter"),
+        slow("jitter", "nondeterministic", 0, "test.jitter", "jitter"),
     ],
 )
 def test_cause_is_found(healthy, tmp_path, fault, kind, step, op, marker):

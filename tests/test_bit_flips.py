@@ -6,7 +6,7 @@ import pytest
 from support import environment, job, record, report, slow, steptrace, stored_entries
 
 OPERATOR, WRITE, UNWRITTEN, GENERATOR = 32, 33, 4, 4
-IN_CI = {0, 1, 2, 12}  # 12 turns a label into a bad index, which ends the job before a record differs
+IN_CI = {1, 12}  # 12 turns a label into a bad index, which ends the job before a record differs
 PHASES = ["forward", "backward", "update"]
 
 
@@ -47,6 +47,7 @@ def test_flip_is_found(good, tmp_path, seed):
     assert found == ("compute", step, name, ordinal, phase)
 
 
+@pytest.mark.exhaustive
 def test_flip_that_does_not_recur_is_not_reproduced(good, tmp_path):
     command = job("flip.py", 6, "aten.addcdiv_", 2, 0, "FLIP_IF")
     record(tmp_path / "bad", command, env=environment(FLIP_IF="1"))

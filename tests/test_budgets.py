@@ -91,7 +91,7 @@ def test_exactly_the_listed_steps_replay(long_run):
 
 @pytest.mark.parametrize(
     ("shift", "status", "said"),
-    [(9999, 125, "dropped others")],
+    [(9999, 125, "dropped others"), (1500, 125, "may have parted"), (2990, 1, "batch differs")],
 )
 def test_dropped_steps_never_count_as_equal(tmp_path, hoard, long_run, shift, status, said):
     record(tmp_path / "run", hoard(steps=3000, batch=4, bad=1000, shift=shift))

@@ -211,7 +211,7 @@ def test_pytorchs_real_libraries_bind_to_the_wrappers(tmp_path):
         ("nested", 0, "non_finite", "test.amplify", "mock_scale"),
         slow("bare", 0, "non_finite", None, "mock_scale"),
         slow("assert", 1, "fault", "test.check", "mock_assert"),
-        ("trap", 1, "fault", None, "mock_trap"),
+        slow("trap", 1, "fault", None, "mock_trap"),
     ],
 )
 def test_kernels_get_their_operator_and_python_line(tmp_path, fault, status, kind, op, kernel):

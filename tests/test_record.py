@@ -170,7 +170,8 @@ def test_deterministic_is_set_in_the_job_and_in_its_replay(tmp_path):
     assert_jumps_exactly(tmp_path / "run", 1)
 
 
-@pytest.mark.parametrize("ranks", [slow(1), 2])
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.exhaustive
 def test_torchrun_is_recorded_and_replayed_without_it(tmp_path, ranks):
     command = script(
         tmp_path,

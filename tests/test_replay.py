@@ -18,9 +18,9 @@ def everything(tmp_path_factory):
     [
         (job("everything.py", "--workers", "2"), 24, [12]),
         (job("module_level.py", "30"), 30, [1, 29]),
-        (job("two_optimizers.py"), 18, [9, 10, 14]),
+        slow(job("two_optimizers.py"), 18, [9, 10, 14]),
         (job("manual.py", "--explicit"), 12, [0, 9]),
-        (job("compiled.py", "model"), 8, [6]),
+        slow(job("compiled.py", "model"), 8, [6]),
         slow(job("compiled.py", "step"), 8, [6]),
     ],
     ids=["workers", "module_level", "two_optimizers", "explicit_api", "compiled_model", "compiled_step"],

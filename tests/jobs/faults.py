@@ -43,7 +43,7 @@ class Samples(Dataset):
         if "label" in faults:
             self.labels[where] = 3
         if "relabel" in faults:
-            self.labels[where] = (self.labels[where] + 1) % 3
+            self.labels[where] = (self.labels[where] + 1) % 3  # relabel
         if "corrupt_sample" in faults:
             self.weights[where] = float("nan")
 
