@@ -16,7 +16,6 @@ from support import (
     record,
     report,
     run,
-    slow,
     steptrace,
 )
 
