@@ -126,7 +126,7 @@ SCRIPTS = {
         shutil.rmtree("out/step-1")
         os.rename("out/step-2", "out/step-1")
         os.symlink("step-3", "out/next")
-        os.replace("out/next", "saves/latest")
+        os.replace("out/next", "out/latest")
         os.mkdir("out/step-2")
         Path("out/step-1/shards/1").write_text("added after the move")
         os.rename("out/step-1/shards", "empty")
@@ -142,7 +142,7 @@ SCRIPTS = {
         print([(entry.name, entry.is_file()) for entry in os.scandir("out") if "log" in entry.name])
         open("out/train.log.2", "a").write("more")
         os.replace("out/step-1/model.pt", "out/step-2/model.pt")
-        os.rename("saves/latest", "out/previous")
+        os.rename("out/latest", "out/previous")
     """,
     "links": """
         Path("out/latest/model.pt").write_text("through a real link")
