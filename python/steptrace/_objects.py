@@ -3,6 +3,7 @@
 Only types and instance dictionaries are read, so no property or `__getattr__` of the job runs.
 """
 
+import argparse
 import contextlib
 import dataclasses
 import functools
@@ -51,7 +52,6 @@ _LOOP_LIBRARIES = (
     "torch.utils.data.distributed",
     "torch.utils.data.sampler",
     "torch_ema",
-    "argparse",
 )
 # State has holders of its own, and iterators cannot be restored.
 _NEVER_ENTERED = (
@@ -70,7 +70,7 @@ _BY_BASE: tuple[tuple[Any, Sort], ...] = (
     (torch.utils.data.Dataset, Sort.DATASET),
     (_NEVER_ENTERED, Sort.OPAQUE),
     (type, Sort.CLASS),
-    ((UserDict, types.SimpleNamespace), Sort.OBJECT),
+    ((UserDict, types.SimpleNamespace, argparse.Namespace), Sort.OBJECT),
 )
 _sorts: dict[type, Sort] = dict.fromkeys(NUMBERS, Sort.NUMBER) | {
     str: Sort.STRING,
