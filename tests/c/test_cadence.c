@@ -102,8 +102,8 @@ static double longest_gap(unsigned seed, int64_t every)
     simulated_rank ranks[RANKS] = {0};
     int64_t slowest = every;
     for (int i = 0; i < RANKS; i++) {
-        ranks[i] =
-            (simulated_rank){.cadence = {every, 0.01}, .write_steps = 1 + rand_r(&seed) % (3 << 2 * i)};
+        ranks[i] = (simulated_rank){.cadence = {.every = every, .budget = 0.01},
+                                    .write_steps = 1 + rand_r(&seed) % (3 << 2 * i)};
         slowest = ranks[i].write_steps > slowest ? ranks[i].write_steps : slowest;
     }
     int64_t longest = 0;

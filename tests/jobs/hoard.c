@@ -47,12 +47,18 @@ static void update(tensor weights, float loss)
     steptrace_kernel_end(NULL);
 }
 
+static int variable(const char *name, int missing)
+{
+    const char *text = getenv(name);
+    return text ? atoi(text) : missing;
+}
+
 int main(int count, char **words)
 {
     arguments = words + (count > 0);
-    int rank = getenv("RANK") ? atoi(getenv("RANK")) : 0;
+    int rank = variable("RANK", 0);
     steptrace_init();
-    int32_t group = steptrace_group("all", rank, getenv("WORLD_SIZE") ? atoi(getenv("WORLD_SIZE")) : 1, NULL);
+    int32_t group = steptrace_group("all", rank, variable("WORLD_SIZE", 1), NULL);
     tensor weights = make("weights", STEPTRACE_WEIGHT, option("weights", 1));
     make("frozen", STEPTRACE_WEIGHT, option("frozen", 0));
     tensor batch = make("batch", STEPTRACE_INPUT, option("batch", 1) * (rank + 1));

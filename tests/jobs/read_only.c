@@ -16,6 +16,8 @@ static int refuses(int file, const char *name)
     char path[PATH_MAX];
     char place[PATH_MAX] = "";
     const char *root = getenv("READ_ONLY");
+    if (!root)
+        return 0;
     snprintf(path, sizeof path, "%s.on", root);
     int is_on = access(path, F_OK) == 0;
     snprintf(path, sizeof path, file == AT_FDCWD ? "/proc/self/cwd" : "/proc/self/fd/%d", file);

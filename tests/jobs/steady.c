@@ -32,7 +32,7 @@ static int option(const char *name, int missing)
 static void linger(void)
 {
     if (fork() == 0 && setsid() > 0)
-        shm_open(getenv("LINGERING"), O_RDWR | O_CREAT, 0600);
+        (void)shm_open(getenv("LINGERING"), O_RDWR | O_CREAT, 0600);
     for (;;)
         pause();
 }
