@@ -1,5 +1,6 @@
 /* Gives the origin of a difference between two runs its kind, and puts it into words. */
 #include "base/value.h"
+#include "bisect/align.h"
 #include "bisect/difference.h"
 #include "bisect/divergence.h"
 #include "bisect/unwritten.h"
@@ -13,6 +14,7 @@ typedef struct {
     const st_log *log, *other;
     const st_value *name; /* of the memory that differs, or NULL */
     const st_entry *point;
+    const st_entry *fetch; /* the first whose batch differs, if the origin is the making of a dataset */
 } context;
 
 static bool draws(const context *self)
@@ -132,6 +134,32 @@ static char *summarise(const context *self, const char *how)
     }
 }
 
+static bool has_other_batch(const context *self, const st_entry *fetch)
+{
+    const st_entry *twin = st_twin_point(self->log, fetch, self->other);
+    for (size_t i = 0; twin && i < fetch->value_count; i++) {
+        const st_value *value = &self->log->values.items[fetch->first_value + i];
+        const st_value *other = st_value_twin(self->other, twin, self->log, value, i);
+        if (value->role == STEPTRACE_INPUT && other && !st_value_same(self->other, other, self->log, value))
+            return true;
+    }
+    return false;
+}
+
+/* Only a replay from the start sees a dataset come in, and the verdict must not depend on that. */
+static const st_entry *first_fetch_from(const context *self)
+{
+    const st_entry *origin = self->origin.entry;
+    const st_entry *first = st_find_entry(self->log, 0, STEPTRACE_FETCH);
+    if (self->origin.kind != ST_ORIGIN_OUTSIDE || !first || origin > first || !st_entry_is_event(origin) ||
+        origin->phase == STEPTRACE_PHASE_DATA || strcmp(kind_of(self), "input") != 0)
+        return NULL;
+    ST_EACH_ENTRY (entry, self->log)
+        if (entry->kind == STEPTRACE_FETCH && has_other_batch(self, entry))
+            return entry;
+    return NULL;
+}
+
 /* Data is best shown where it came in, rather than at the operator that happened to read it first. */
 static st_entry place_of(const context *self)
 {
@@ -142,6 +170,8 @@ static st_entry place_of(const context *self)
     const st_value *batch = st_flow_name(self->flow, origin->value, true);
     if (batch && st_flow_owner(self->flow, batch)->kind == STEPTRACE_FETCH)
         place = *st_flow_owner(self->flow, batch);
+    else if (self->fetch)
+        place = *self->fetch;
     place.kind = STEPTRACE_CALL;
     return place;
 }
@@ -167,7 +197,8 @@ st_finding st_describe_origin(const st_divergence *divergence, st_origin origin,
                     flow->log,
                     divergence->sides[!origin.side].flow.log,
                     st_flow_name(flow, origin.value, false),
-                    point};
+                    point,
+                    NULL};
     if (!self.name && origin.value->role != STEPTRACE_READ && origin.value->role != STEPTRACE_WRITE)
         self.name = origin.value; /* a point's own value */
     bool is_unexplained = origin.kind == ST_ORIGIN_OPERAND || origin.kind == ST_ORIGIN_UNSEEN;
@@ -176,6 +207,7 @@ st_finding st_describe_origin(const st_divergence *divergence, st_origin origin,
         st_unfilled_allocation(flow, origin.value))
         return describe_unwritten(&self);
     char *how = compare(&self);
+    self.fetch = first_fetch_from(&self);
     st_entry place = place_of(&self);
     st_finding finding =
         st_finding_at(kind_of(&self), self.log, origin.kind == ST_ORIGIN_OUTSIDE ? &place : origin.entry,
@@ -188,6 +220,10 @@ st_finding st_describe_origin(const st_divergence *divergence, st_origin origin,
         ST_ADD(finding.details, st_format("good: %.300s", origin.side == ST_GOOD ? own : others));
         ST_ADD(finding.details, st_format("bad:  %.300s", origin.side == ST_BAD ? own : others));
     }
+    if (self.fetch)
+        ST_ADD(finding.details,
+               st_format("it came in at %s:%d   %s", st_log_text(self.log, origin.entry->file),
+                         origin.entry->line, st_log_text(self.log, origin.entry->code)));
     if (accumulates(&self))
         ST_ADD(finding.details,
                st_format("it adds to a gradient that the other run had cleared: see zero_grad()"));

@@ -1,6 +1,7 @@
 #include "bisect/flow.h"
 
 #include "base/value.h"
+#include "bisect/ranks/exchanges.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -207,11 +208,21 @@ bool *st_flow_slice(const st_flow *flow, const st_entry *root)
     const st_log *log = flow->log;
     bool *slice = st_allocate(log->entries.count, sizeof *slice);
     slice[st_log_index(log, root)] = true;
-    for (size_t i = st_log_index(log, root) + 1; i-- > 0;)
+    st_exchanges exchanges;
+    st_exchanges_init_alone(&exchanges, log);
+    for (size_t i = st_log_index(log, root) + 1; i-- > 0;) {
+        if (!slice[i])
+            continue;
         ST_EACH_VALUE (read, log, &log->entries.items[i])
-            if (slice[i] && read->role != STEPTRACE_WRITE)
+            if (read->role != STEPTRACE_WRITE)
                 ST_EACH_WRITE (write, flow, read)
                     slice[flow->owners[st_flow_index(flow, write)]] = true;
+        st_sendings sendings = st_exchanges_senders(&exchanges, 0, &log->entries.items[i]);
+        for (size_t j = 0; j < sendings.count; j++)
+            slice[st_log_index(log, sendings.items[j].event)] = true;
+        free(sendings.items);
+    }
+    st_exchanges_free(&exchanges);
     return slice;
 }
 

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/value.h"
 #include "bisect/align.h"
+#include "bisect/ranks/exchanges.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
@@ -21,6 +22,7 @@ typedef struct {
     const st_log *log, *other;
     bool is_deterministic;
     size_t *twins;
+    st_exchanges exchanges;
     st_map by_storage;
     ST_ARRAY(origin) origins;
 } tracer;
@@ -82,6 +84,21 @@ static origin inherit(const tracer *self, const st_entry *entry, const st_entry 
     return best;
 }
 
+/* A collective's result holds what this rank put into it. */
+static origin inherit_from_sent(const tracer *self, const st_entry *arrival)
+{
+    st_sendings sendings = st_exchanges_senders(&self->exchanges, 0, arrival);
+    origin found = {0};
+    for (size_t i = 0; i < sendings.count && !found.allocation; i++) {
+        const st_entry *sent = sendings.items[i].event;
+        size_t twin = self->twins[st_log_index(self->log, sent)];
+        if (twin != ST_NONE)
+            found = inherit(self, sent, &self->other->entries.items[twin], NULL);
+    }
+    free(sendings.items);
+    return found;
+}
+
 static void follow_writes(tracer *self, const st_entry *entry, const st_entry *twin)
 {
     ST_EACH_VALUE (write, self->log, entry) {
@@ -91,6 +108,7 @@ static void follow_writes(tracer *self, const st_entry *entry, const st_entry *t
         if (is_same && !st_non_finite(&write->summary))
             continue;
         origin found = entry->flags & STEPTRACE_UNWRITTEN ? (origin){.allocation = entry}
+                       : entry->flags & STEPTRACE_ARRIVAL ? inherit_from_sent(self, entry)
                                                           : inherit(self, entry, twin, write);
         if (is_same && !found.poisons)
             continue;
@@ -162,12 +180,14 @@ bool st_find_uninitialised_read(const st_log *ones, const st_log *zeros, bool is
     tracer self = {ones, zeros, is_deterministic, .twins = st_allocate(ones->entries.count, sizeof(size_t))};
     size_t *others = st_allocate(zeros->entries.count, sizeof *others);
     st_align_events(ones, zeros, self.twins, others);
+    st_exchanges_init_alone(&self.exchanges, ones);
     origin found = trace(&self);
     if (found.allocation)
         *finding = describe(ones, found);
     free(others);
     free(self.twins);
     free(self.origins.items);
+    st_exchanges_free(&self.exchanges);
     st_map_free(&self.by_storage);
     return found.allocation != NULL;
 }

@@ -20,7 +20,8 @@ const st_tensor_history *st_history_find(const st_history *history, const st_log
 static st_tensor_history first_sight(const st_entry *point, const st_value *value)
 {
     const st_summary *summary = &value->summary;
-    st_tensor_history tensor = {.since = -1};
+    st_tensor_history tensor = {
+        .since = -1, .digest = summary->digest, .changed_at = point->step > 1 ? point->step : -1};
     /* Variables are first seen in the warm-up steps; what appears later was computed. */
     if (point->step > 1 || (point->kind == STEPTRACE_UPDATE && value->role == STEPTRACE_MOMENT))
         return tensor;

@@ -9,7 +9,7 @@ typedef struct {
     int64_t since;                         /* the step from which it has had more than those, or -1 */
     int32_t ordinal;                       /* and the point in that step */
     st_digest digest;                      /* the last that the records hold */
-    int64_t changed_at;                    /* the step where that appeared */
+    int64_t changed_at;                    /* the step where that appeared, or -1 if it always was so */
 } st_tensor_history;
 
 typedef struct {

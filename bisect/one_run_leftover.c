@@ -3,6 +3,7 @@
 #include "base/value.h"
 #include "bisect/forks.h"
 #include "bisect/one_run.h"
+#include "capture/protocol.h"
 #include "store/cursor.h"
 
 #include <ctype.h>
@@ -18,7 +19,7 @@ enum {
 /* One that a module or an engine holds. */
 typedef struct {
     char *name;
-    int64_t usual, length;
+    int64_t usual, length;     /* the latter as the step `since` left it */
     int64_t first_seen, since; /* the latter is the step from which it has had another length, or -1 */
 } container;
 
@@ -37,7 +38,6 @@ static void note_length(containers *known, const char *name, int64_t length, int
     }
     ST_GIVEN(known->all.items);
     container *each = &known->all.items[st_map_get(&known->index, key)];
-    each->length = length;
     if (length == each->usual) {
         each->since = -1;
     } else if (each->since < 0 && step - each->first_seen < STEADY_STEPS) { /* it has not settled yet */
@@ -45,6 +45,7 @@ static void note_length(containers *known, const char *name, int64_t length, int
         each->first_seen = step;
     } else if (each->since < 0) {
         each->since = step;
+        each->length = length;
     }
 }
 
@@ -121,7 +122,34 @@ static const container *find_suspect(const containers *known, const st_log *log)
     return NULL;
 }
 
-/* The first on which one path alone touches the container. The user's own branches come first. */
+/* As the line at this position found it. -1 if that is not known. */
+static int64_t length_at(const st_path_taken *path, size_t at)
+{
+    const st_value *value = at < path->lines.count
+                                ? st_value_find(path->log, path->lines.items[at], STEPTRACE_LENGTHS, "length")
+                                : NULL;
+    char *text = value ? st_value_bytes(path->log, value) : NULL;
+    int64_t length = text ? strtoll(text, NULL, 10) : -1;
+    free(text);
+    return length;
+}
+
+/* Such as an evaluation pass, which takes out all that it puts in. */
+static bool changes_both_alike(const st_fork *fork, const st_path_taken *paths)
+{
+    int64_t changes[2];
+    for (int side = 0; side < 2; side++) {
+        int64_t before = length_at(&paths[side], fork->branch[side]);
+        int64_t after = length_at(&paths[side], fork->end[side]);
+        if (before < 0 || after < 0)
+            return false;
+        changes[side] = after - before;
+    }
+    return changes[0] == changes[1];
+}
+
+/* The first on which one path alone touches the container, to some effect. The user's own branches come
+ * first. */
 static const st_fork *find_fork(const st_forks *forks, const st_path_taken *paths, const container *suspect)
 {
     const st_fork *found = NULL;
@@ -130,7 +158,7 @@ static const st_fork *find_fork(const st_forks *forks, const st_path_taken *path
         for (int side = 0; side < 2; side++)
             for (size_t at = fork->first[side]; at < fork->end[side]; at++)
                 touches |= mentions(paths[side].log, paths[side].lines.items[at], suspect);
-        if (!touches || fork->branch[0] == ST_NONE)
+        if (!touches || fork->branch[0] == ST_NONE || changes_both_alike(fork, paths))
             continue;
         if (!paths[0].lines.items[fork->branch[0]]->name)
             return fork;
@@ -141,7 +169,10 @@ static const st_fork *find_fork(const st_forks *forks, const st_path_taken *path
 
 static bool explain(st_search *self, const container *suspect, st_error *error)
 {
-    if (!st_search_show(self, suspect->since, 2, error))
+    self->window.request.variables = (const char *[]){ST_ENV_TRAIL_CONTAINER, suspect->name, NULL};
+    bool ran = st_search_show(self, suspect->since, 2, error);
+    self->window.request.variables = NULL;
+    if (!ran)
         return false;
     st_finding finding = st_finding_in_step("control_flow", suspect->since,
                                             st_format("this step left %s with a length of %" PRId64

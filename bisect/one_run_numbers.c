@@ -78,10 +78,11 @@ static bool chase(st_search *self, st_lead *from, st_cause *cause, st_error *err
     }
 }
 
-/* Equal for one operator in different steps, and 0 for any other cause. */
+/* Equal for one operator or allocation in different steps, and 0 for any other cause. */
 static uint64_t place_of(const st_search *self, st_cause cause)
 {
-    if (cause.kind != ST_CAUSE_OPERATOR || self->window.replay.fidelity == ST_DIVERGED)
+    if ((cause.kind != ST_CAUSE_OPERATOR && cause.kind != ST_CAUSE_UNWRITTEN) ||
+        self->window.replay.fidelity == ST_DIVERGED)
         return 0;
     const char *name = st_log_text(&self->window.replay.log, cause.entry->name);
     return st_hash(name, strlen(name), (uint64_t)cause.entry->line);

@@ -1,11 +1,13 @@
 /* Finds where two runs part, and why. */
 #include "base/value.h"
 #include "bisect/align.h"
+#include "bisect/blame.h"
 #include "bisect/diff.h"
 #include "bisect/divergence.h"
 #include "bisect/experiments.h"
 #include "bisect/ranks/exchanges.h"
 #include "bisect/rounding_search.h"
+#include "bisect/stopped.h"
 #include "bisect/suspects.h"
 #include "bisect/unwritten.h"
 #include "store/cursor.h"
@@ -250,13 +252,20 @@ static bool has_changed_unseen(const search *self, st_origin origin)
            !st_digest_equal(first->summary.digest, origin.value->summary.digest);
 }
 
+static bool holds_failed_call(const search *self, st_origin origin)
+{
+    const st_flow *flow = &self->divergence->sides[ST_BAD].flow;
+    const st_entry *call = st_find_ignored_error(flow, NULL);
+    return call && st_outermost_event(flow->log, call) == origin.entry;
+}
+
 /* Where the origin is memory that no event accounts for, or a call that failed, the bad run alone may say
  * why. */
 static bool look_for_bug(search *self, st_origin origin, const st_entry *point, bool *found, st_error *error)
 {
     *found = false;
     if (origin.kind != ST_ORIGIN_UNSEEN && origin.kind != ST_ORIGIN_OPERAND &&
-        !has_changed_unseen(self, origin) &&
+        !has_changed_unseen(self, origin) && !holds_failed_call(self, origin) &&
         !(origin.entry->flags & (STEPTRACE_FAILED | STEPTRACE_UNWRITTEN)))
         return true;
     return st_look_behind(&self->windows[ST_BAD], &self->divergence->sides[ST_BAD].flow, NULL, point,
@@ -267,6 +276,9 @@ static bool look_for_bug(search *self, st_origin origin, const st_entry *point, 
 static bool report_origins(search *self, st_origin origin, const st_entry *point, st_error *error)
 {
     for (int moves = 0; origin.kind && moves < MOST_MOVES; moves++) {
+        bool found = false;
+        if (moves && (!look_for_bug(self, origin, point, &found, error) || found))
+            return found;
         st_finding finding = st_describe_origin(self->divergence, origin, &self->seen_at);
         if (repeats(self->verdict, &finding)) {
             st_finding_free(&finding);

@@ -276,7 +276,7 @@ static int64_t dormant_since(const st_flow *flow, const st_history *history, con
     /* A plain attribute is in snapshots alone, so the records do not say when it changed. */
     if (name->role == STEPTRACE_VARIABLE && !st_digest_equal(past->digest, name->summary.digest))
         return first > BLIND_STEPS ? first - BLIND_STEPS : 0;
-    return past->changed_at > 1 ? past->changed_at - 1 : -1;
+    return past->changed_at > 0 ? past->changed_at - 1 : past->changed_at;
 }
 
 int64_t st_unseen_dormant_since(const st_flow *flow, const st_history *history, const st_entry *root)

@@ -41,6 +41,7 @@
 #define ST_ENV_JUMP "STEPTRACE_JUMP"
 #define ST_ENV_HOST_EVENTS "STEPTRACE_HOST_EVENTS"
 #define ST_ENV_TRAIL "STEPTRACE_TRAIL"
+#define ST_ENV_TRAIL_CONTAINER "STEPTRACE_TRAIL_CONTAINER" /* whose length goes with each line */
 #define ST_ENV_ON_STREAM "STEPTRACE_ON_STREAM"
 #define ST_ENV_ROUNDING "STEPTRACE_ROUNDING"
 /* Isolation hides checkpoints from after this time, which a jump moves on. It names the first in a file.

@@ -36,6 +36,23 @@ def test_verdict_is_exact(tmp_path, name):
     assert (result["outcome"], result["why"]) == ("exact", "")
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("seed", "name"),
+    [
+        (1, "control_flow-0"),  # an evaluation pass uses the container too
+        (1, "input-1"),  # the replay sees the dataset being made
+        (1, "collective_mismatch-1"),  # just after DDP has agreed on its buckets
+        (1, "unseen_write-2"),  # in step 1
+        (1, "uninitialised_read-2"),  # it reaches the scaler through a collective
+        (1, "library_error-3"),  # the operator around the call has other arguments
+    ],
+)
+def test_verdict_is_exact_in_another_draw(tmp_path, seed, name):
+    result = run_case(name, tmp_path / name, seed)
+    assert (result["outcome"], result["why"]) == ("exact", "")
+
+
 def test_every_case_is_a_script_with_a_line_to_blame():
     for name in all_names():
         case = draw(name)

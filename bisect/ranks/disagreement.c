@@ -267,6 +267,19 @@ static void judge_by_habit(st_disagreement *found, const st_traffic *traffic)
     }
 }
 
+/* Where both depart from the step before, as after the step in which DDP agrees on its buckets. */
+static void judge_by_novelty(st_disagreement *found, const st_traffic *traffic)
+{
+    if (found->kind == ST_CYCLE || !found->culprit->call || !found->witness->call)
+        return;
+    bool is_new = st_traffic_first_use(traffic, found->culprit->call) >= found->step;
+    if (is_new == (st_traffic_first_use(traffic, found->witness->call) >= found->step))
+        return;
+    if (!is_new)
+        swap_roles(found);
+    found->reason = "no rank has made its call before, unlike the other's";
+}
+
 void st_disagreement_judge(st_disagreement *found, const st_traffic *traffic)
 {
     st_map sizes = {0};
@@ -287,5 +300,7 @@ void st_disagreement_judge(st_disagreement *found, const st_traffic *traffic)
         found->reason = "it is in the minority";
     else
         judge_by_habit(found, traffic);
+    if (!found->reason)
+        judge_by_novelty(found, traffic);
     st_map_free(&sizes);
 }

@@ -52,6 +52,12 @@ void st_exchanges_init(st_exchanges *exchanges, const st_replay *replay)
         add_rank(exchanges, i, &replay->ranks.items[i].log);
 }
 
+void st_exchanges_init_alone(st_exchanges *exchanges, const st_log *log)
+{
+    *exchanges = (st_exchanges){0};
+    add_rank(exchanges, 0, log);
+}
+
 void st_exchanges_free(st_exchanges *exchanges)
 {
     free(exchanges->sendings.items);

@@ -24,6 +24,7 @@ typedef struct {
 } st_exchanges;
 
 void st_exchanges_init(st_exchanges *exchanges, const st_replay *replay);
+void st_exchanges_init_alone(st_exchanges *exchanges, const st_log *log); /* as rank 0 */
 void st_exchanges_free(st_exchanges *exchanges);
 
 /* Empty unless the event receives. The caller frees it. */

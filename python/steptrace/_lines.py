@@ -6,6 +6,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from . import _sites, _trail
+from ._roots import Roots
 
 Callback = Callable[[FrameType], None]
 
@@ -47,11 +48,11 @@ class Lines:
             frame.f_trace = self._on_call(frame, "call", None)
         self.resume()
 
-    def leave_trail(self, wanted: bool) -> None:
+    def leave_trail(self, wanted: bool, roots: Roots) -> None:
         if not wanted:
             self._trail = None
         elif self._trail is None:
-            self._trail = _trail.Trail()
+            self._trail = _trail.Trail(roots)
             self._trace_running_frames()
 
     def pause(self) -> None:

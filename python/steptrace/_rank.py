@@ -116,7 +116,7 @@ class Rank:
             self.events = None
             self.lines.watch_user_code(None)
             _memory.storages.active = False
-        self.lines.leave_trail(bool(wishes & _native.WANT_TRAIL))
+        self.lines.leave_trail(bool(wishes & _native.WANT_TRAIL), self.points.roots)
         if not wishes and self.thread is not None:
             self.stop()
 

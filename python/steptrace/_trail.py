@@ -1,16 +1,19 @@
 """Logs the lines that run, with the values that their conditions test, so that two paths can be compared."""
 
 import json
+import os
 import re
 import traceback
 from collections import deque
 from functools import cache
 from types import FrameType, TracebackType
 
-from . import _native, _objects, _sites
-from ._entry import Entry
+from . import _lengths, _native, _objects, _shards, _sites
+from ._entry import Entry, Value
 from ._guard import guarded
-from ._native import Kind
+from ._native import Kind, Role
+from ._roots import Roots
+from ._state import State
 
 _CONDITION = re.compile(r"\b(if|elif|while|for|and|or|assert)\b")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
@@ -53,11 +56,31 @@ def _tested_values(frame: FrameType, code: str) -> str:
     return json.dumps(values) if values else ""
 
 
+class _Container:
+    """The one that bisect asks about, under the name that the records give it."""
+
+    def __init__(self, name: str, roots: Roots) -> None:
+        self._name, self._roots = name, roots
+        self._step = -1
+        self._modules: _shards.Modules = []
+        self._engines: list[tuple[str, object]] = []
+
+    def observe(self) -> list[Value]:
+        if self._step != _native.step():
+            self._step, state = _native.step(), State(self._roots)
+            self._modules = [each for each in state.modules if self._name.startswith(f"{each[0]}.")]
+            self._engines = state.engines
+        length = _lengths.measure(self._modules, self._engines).get(self._name)
+        return [] if length is None else [Value("length", Role.LENGTHS, str(length))]
+
+
 class Trail:
     """An entry's micro-batch is its frame's depth. It has a name, the function's, outside the user's code."""
 
-    def __init__(self) -> None:
+    def __init__(self, roots: Roots) -> None:
         self._lines = 0
+        name = os.environ.get("STEPTRACE_TRAIL_CONTAINER")
+        self._container = _Container(name, roots) if name else None
 
     @guarded
     def log(self, frame: FrameType, error: BaseException | None, passed: TracebackType | None) -> None:
@@ -73,4 +96,6 @@ class Trail:
         name = "" if _sites.is_user_file(code.co_filename) else code.co_qualname
         depth = sum(1 for _ in _sites.stack(frame))
         entry = Entry(Kind.TRAIL, name, site, micro_batch=depth, detail=_tested_values(frame, site.code))
+        if self._container is not None:
+            entry.add(self._container.observe())
         entry.commit(0 if error is None else _native.FAILED, error)

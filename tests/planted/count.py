@@ -38,7 +38,7 @@ def main():
     )
     parser.add_argument("names", nargs="*", help="only these cases, such as rng-7")
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     folder = options.folder.resolve() / f"seed-{options.seed}"
     results = [result_of(name, folder, options.seed) for name in options.names or all_names()]
     print(table(results))

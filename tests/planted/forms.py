@@ -26,6 +26,7 @@ class Form:
     is_mock: bool = False
     needs_tokens: bool = False
     on_every_rank: bool = False
+    in_backward: bool = False  # it changes only gradients, which a scaler's routine overflow discards
     is_at_start: bool = False  # before the loop, and so in step 0
 
 
@@ -156,7 +157,7 @@ add(
     in_both=True,
 )
 add("extra_operator", "aten.clamp", layer=here("x = x.clamp(-0.5, 0.5)"))
-add("missing_operator", "aten.tanh", layer=when("x = x.tanh()", condition="not due(self)"), in_both=True)
+add("missing_operator", "aten.tanh", layer=when("x = x.tanh() * 1", condition="not due(self)"), in_both=True)
 add("lower_precision", "aten._to_copy", layer=here("x = x.bfloat16().float()"))
 add("flipped_bit", "planted.fused", layer=fused("flip"), in_both=True, fixed=ONCE)
 add("scaled_gradient", "aten.mul", layer=here("x.register_hook(lambda gradient: gradient * 0.9)"), module=ANY)
@@ -284,6 +285,7 @@ add(
     helpers="def all_but_first(gradient):\n    result = gradient.new_empty(gradient.shape)  #@ blame\n"
     "    result[1:] = gradient[1:]\n    return result",
     layer=here("x.register_hook(all_but_first)  #@ unused"),
+    in_backward=True,
 )
 add("leftovers", "aten.empty", layer=ROWS, flags=(), runs=(2,), fixed=ONCE)
 

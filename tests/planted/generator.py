@@ -12,7 +12,7 @@ HERE = Path(__file__).resolve().parent
 KINDS = list(dict.fromkeys(form.kind for form in FORMS if form.kind != "healthy"))
 MODELS = ("transformer", "convolutional", "lstm", "experts")
 TRAPS = ("masks", "scaler", "unwritten", "evaluation", "discarded_nans", "numpy")
-BATCH = 4
+BATCH, OVERFLOW_PERIOD = 4, 3
 
 
 @dataclass
@@ -64,7 +64,10 @@ def draw(name, seed=0, attempt=0):
     cadence = chance.choice(((), (), ("--snapshot-every", "1"), ("--snapshot-every", "4")))
     is_edit = not form.in_both and chance.random() < 0.5
     place, runs = chance.randrange(3), chance.choice(form.runs)
-    return Case(form, model, place, runs, form.flags + cadence, is_edit, draw_settings(form, chance))
+    settings = draw_settings(form, chance)
+    if form.in_backward and "scaler" in settings["TRAPS"] and settings["STEP"] % OVERFLOW_PERIOD == 0:
+        settings["STEP"] += 1  # or a lasting fault would first count in the step after its own
+    return Case(form, model, place, runs, form.flags + cadence, is_edit, settings)
 
 
 def fill(text, slots):
