@@ -1,7 +1,7 @@
 #include "bisect/flow.h"
 
 #include "base/value.h"
-#include "bisect/ranks/exchanges.h"
+#include "replay/exchanges.h"
 
 #include <stdlib.h>
 #include <string.h>

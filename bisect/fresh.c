@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "base/value.h"
 #include "bisect/align.h"
-#include "bisect/ranks/exchanges.h"
+#include "replay/exchanges.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>

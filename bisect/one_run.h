@@ -3,8 +3,8 @@
 #define ST_ONE_RUN_H
 
 #include "bisect/non_finite.h"
-#include "bisect/ranks/exchanges.h"
 #include "bisect/search.h"
+#include "replay/exchanges.h"
 
 /* What is known of a rank in the window's replay. It is worked out when it is first needed. */
 typedef struct {

@@ -5,11 +5,11 @@
 #include "bisect/diff.h"
 #include "bisect/divergence.h"
 #include "bisect/experiments.h"
-#include "bisect/ranks/exchanges.h"
 #include "bisect/rounding_search.h"
 #include "bisect/stopped.h"
 #include "bisect/suspects.h"
 #include "bisect/unwritten.h"
+#include "replay/exchanges.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>

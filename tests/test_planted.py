@@ -45,6 +45,7 @@ def test_verdict_is_exact(tmp_path, name):
         (1, "collective_mismatch-1"),  # just after DDP has agreed on its buckets
         (1, "unseen_write-2"),  # in step 1
         (1, "uninitialised_read-2"),  # it reaches the scaler through a collective
+        (1, "nondeterministic-4"),  # the loss hides it, and a collective passes it on
         (1, "library_error-3"),  # the operator around the call has other arguments
     ],
 )

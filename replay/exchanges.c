@@ -1,4 +1,4 @@
-#include "bisect/ranks/exchanges.h"
+#include "replay/exchanges.h"
 
 #include <stdlib.h>
 
