@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass, field
 
 import pytest
+from disturbance import compiled
 from forging import split
 from support import BUILD, ROOT, STEPTRACE, environment, record, report, slow, steptrace
 from test_nccl import TRAINER, as_ranks, surroundings
@@ -123,6 +124,19 @@ def killed(folder):
         copy_while_stuck(folder, name)
     assert list(folder.glob("run/*/*/*.spool"))
     return Subject(folder, is_killed=True)
+
+
+def thinned(folder):
+    """The disk budget has taken some steps' inputs, and dropped others."""
+    hoard = compiled("hoard.c", folder, "-lsteptrace")
+    for name, bad in ("good", -1), ("run", 290):
+        record(
+            folder / name, [hoard, "steps=300", "batch=1", "pause=100", f"bad={bad}"], "--disk-budget", "1M"
+        )
+    assert list(folder.glob("run/*/*/digests-*"))
+    assert list(folder.glob("run/*/*/dropped-*"))
+    readers = ("verify run", "show run", "diff good run", "dump run", "report run -o out")
+    return Subject(folder, readers, ("replay run --step 299", "bisect run"))
 
 
 def baseline(folder):
@@ -258,7 +272,7 @@ def subjects(tmp_path_factory):
     )
 
 
-SHARES = {failed: 5, healthy: 3, two_ranks: 4, killed: 3, hung: 1, baseline: 2, pack: 2}
+SHARES = {failed: 4, healthy: 2, two_ranks: 4, killed: 3, thinned: 2, hung: 1, baseline: 2, pack: 2}
 BATCHES = [(make, share * 10, 0) for make, share in SHARES.items()]
 BATCHES += [slow(make, share * 25, seed) for seed in range(1, 21) for make, share in SHARES.items()]
 

@@ -43,6 +43,7 @@ def test_verdict_is_exact(tmp_path, name):
         (1, "control_flow-0"),  # an evaluation pass uses the container too
         (1, "input-1"),  # the replay sees the dataset being made
         (1, "collective_mismatch-1"),  # just after DDP has agreed on its buckets
+        (1, "collective_mismatch-14"),  # just after an evaluation, which makes more calls
         (1, "unseen_write-2"),  # in step 1
         (1, "uninitialised_read-2"),  # it reaches the scaler through a collective
         (1, "nondeterministic-4"),  # the loss hides it, and a collective passes it on

@@ -192,27 +192,29 @@ void st_disagreement_find(st_disagreement *found, const st_traffic *traffic, boo
         st_disagreement_judge(found, traffic);
 }
 
-/* The call that a party made in the step before, if it has repeated that step's calls so far. */
-static const st_entry *precedent(const st_traffic *traffic, const st_party *party, int64_t step)
+/* The call that a party made `back` steps earlier, if it has repeated that step's calls so far. */
+static const st_entry *precedent(const st_traffic *traffic, const st_party *party, int64_t step, int back)
 {
     const st_log *calls = &traffic->calls;
     const st_entry *then = calls->entries.items + traffic->spans.items[party->rank].first;
-    while (then < party->call && then->step < step - 1)
+    while (then < party->call && then->step < step - back)
         then++;
     const st_entry *now = then;
     while (now < party->call && now->step < step)
         now++;
-    for (; then < now && now->step == then->step + 1 && st_call_site(calls, now) == st_call_site(calls, then);
+    for (; then < now && now->step == then->step + back &&
+           st_call_site(calls, now) == st_call_site(calls, then);
          now++, then++)
         if (now == party->call)
             return then;
     return NULL;
 }
 
-static bool is_usual(const st_traffic *traffic, const st_party *party, const st_party *other, int64_t step)
+static bool is_usual(const st_traffic *traffic, const st_party *party, const st_party *other, int64_t step,
+                     int back)
 {
     const st_log *calls = &traffic->calls;
-    const st_entry *before = party->call ? precedent(traffic, party, step) : NULL;
+    const st_entry *before = party->call ? precedent(traffic, party, step, back) : NULL;
     bool only_sizes_differ = other->call && party->call && party->call->step == other->call->step &&
                              st_call_site(calls, party->call) == st_call_site(calls, other->call);
     return before &&
@@ -239,10 +241,9 @@ static void swap_roles(st_disagreement *found)
     found->witness = culprit;
 }
 
-static void judge_by_habit(st_disagreement *found, const st_traffic *traffic)
+/* False if several depart from the step that lies `back` before. */
+static bool judge_by_habit(st_disagreement *found, const st_traffic *traffic, int back)
 {
-    if (found->step == 0)
-        return;
     size_t unusual = 0;
     const st_party *odd = NULL;
     const st_party *end = found->parties.items + found->parties.count;
@@ -250,24 +251,26 @@ static void judge_by_habit(st_disagreement *found, const st_traffic *traffic)
     for (const st_party *party = found->parties.items; party < end; party++) {
         const st_party *other = party == found->witness ? found->culprit : found->witness;
         if ((is_cycle || party == found->culprit || party == found->witness) &&
-            !(party->call ? is_usual(traffic, party, other, found->step)
-                          : !is_usual(traffic, other, party, found->step))) {
+            !(party->call ? is_usual(traffic, party, other, found->step, back)
+                          : !is_usual(traffic, other, party, found->step, back))) {
             odd = party;
             unusual++;
         }
     }
     if (unusual != 1)
-        return;
+        return unusual == 0;
     found->witness = odd == found->witness ? found->culprit : found->witness;
     found->culprit = odd;
-    found->reason = "it departs from its own calls of the step before";
-    if (is_periodic(traffic, odd, found->step) && found->parties.count == 2) {
+    found->reason = back == 1 ? "it departs from its own calls of the step before"
+                              : "it departs from its own calls of an earlier step, which the other repeats";
+    if (back == 1 && is_periodic(traffic, odd, found->step) && found->parties.count == 2) {
         swap_roles(found);
         found->reason = "it passes over a call that was made in earlier steps";
     }
+    return true;
 }
 
-/* Where both depart from the step before, as after the step in which DDP agrees on its buckets. */
+/* Where both depart from all the steps before, as just after DDP has agreed on its buckets. */
 static void judge_by_novelty(st_disagreement *found, const st_traffic *traffic)
 {
     if (found->kind == ST_CYCLE || !found->culprit->call || !found->witness->call)
@@ -298,8 +301,9 @@ void st_disagreement_judge(st_disagreement *found, const st_traffic *traffic)
     ST_GIVEN(found->culprit); /* there are two sides */
     if (st_map_get(&sizes, found->culprit->side) < st_map_get(&sizes, found->witness->side))
         found->reason = "it is in the minority";
-    else
-        judge_by_habit(found, traffic);
+    for (int back = 1; !found->reason && back <= ST_HABIT_STEPS && back <= found->step; back++)
+        if (judge_by_habit(found, traffic, back))
+            break;
     if (!found->reason)
         judge_by_novelty(found, traffic);
     st_map_free(&sizes);

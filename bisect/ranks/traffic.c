@@ -278,8 +278,9 @@ static uint64_t call_key(size_t channel, size_t rank, int32_t sequence)
 /* Ranks whose steps never lined up may have parted anywhere. */
 static bool is_wanted(const st_channel *channel, const st_entry *call, int64_t steps)
 {
-    return call->step + 2 >= steps || (!channel->is_even && channel->parted == 0) ||
-           (call->step + 1 >= channel->parted && call->step - STEPS_AFTER_PARTING <= channel->parted);
+    return call->step + 1 + ST_HABIT_STEPS >= steps || (!channel->is_even && channel->parted == 0) ||
+           (call->step + ST_HABIT_STEPS >= channel->parted &&
+            call->step - STEPS_AFTER_PARTING <= channel->parted);
 }
 
 static bool read_calls(st_traffic *traffic, st_trace *trace, size_t rank, int64_t first, st_error *error)
@@ -314,7 +315,7 @@ bool st_traffic_finish(st_traffic *traffic, st_trace *trace, bool open_too, st_e
         for (size_t j = 0; j < channel->members.count && !(open_too ? channel->is_settled : channel->is_even);
              j++) {
             int64_t *first = &firsts[channel->members.items[j].rank];
-            *first = channel->parted - 1 < *first ? channel->parted - 1 : *first;
+            *first = channel->parted - ST_HABIT_STEPS < *first ? channel->parted - ST_HABIT_STEPS : *first;
         }
     }
     bool read = true;

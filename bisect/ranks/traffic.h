@@ -5,6 +5,10 @@
 
 #include "store/trace.h"
 
+enum {
+    ST_HABIT_STEPS = 3 /* before the trouble, whose calls show what is usual */
+};
+
 /* A channel's calls up to the end of a step. */
 typedef struct {
     int64_t step;
@@ -54,7 +58,7 @@ typedef struct {
     st_map first_uses;        /* the step in which any rank first made a call from a line */
     ST_ARRAY(size_t) touched; /* channels, by the rank that is being added */
     st_numbers steps;         /* that each rank finished */
-    st_log calls;             /* from the step before the trouble on */
+    st_log calls;             /* from ST_HABIT_STEPS before the trouble on */
     ST_ARRAY(st_span) spans;  /* by rank */
     st_map call_index;
 } st_traffic;
