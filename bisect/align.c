@@ -90,6 +90,15 @@ void st_align_events(const st_log *a, const st_log *b, size_t *a_twins, size_t *
     }
 }
 
+const st_entry *st_aligned_event(const st_log *log, const st_log *own, const st_entry *event)
+{
+    size_t *twins = st_allocate(own->entries.count + log->entries.count, sizeof *twins);
+    st_align_events(own, log, twins, twins + own->entries.count);
+    size_t twin = twins[st_log_index(own, event)];
+    free(twins);
+    return twin == ST_NONE ? NULL : &log->entries.items[twin];
+}
+
 typedef struct {
     const st_log *log;
     size_t *twins;

@@ -7,7 +7,10 @@
 /* Fills in, for each log's entries, the index of the twin event in the other, or ST_NONE. */
 void st_align_events(const st_log *a, const st_log *b, size_t *a_twins, size_t *b_twins);
 
-/* After that, pairs the same operators on lines whose text was edited. */
+/* The twin in `log` of an event of `own`, or NULL. */
+const st_entry *st_aligned_event(const st_log *log, const st_log *own, const st_entry *event);
+
+/* After st_align_events, pairs the same operators on lines whose text was edited. */
 void st_align_edited(const st_log *a, const st_log *b, size_t *a_twins, size_t *b_twins);
 
 /* The point of `other` that plays the part of `point`, or NULL. */

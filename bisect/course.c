@@ -19,7 +19,7 @@ typedef struct {
     st_map agreed;              /* the settings and generators that were equal when last seen */
     st_stage stage;
     double last_level;
-    st_cause suspect; /* of this step or the one before */
+    st_host_cause suspect; /* of this step or the one before */
     const st_map *unwritten;
 } follower;
 
@@ -68,10 +68,10 @@ static void compare_point(follower *self, const st_log *good, const st_log *bad,
         if (is_result && st_value_is_material(bad, point, value) && (!same || value->role == STEPTRACE_LOSS))
             take_distance(self, bad, value, fmin(1, st_value_distance(other, value)));
         if (is_beyond_rounding(self, bad, point, value, other, same) && !self->suspect.name)
-            self->suspect = (st_cause){{point->step, point->ordinal},
-                                       0,
-                                       value->role,
-                                       st_format("%s", st_log_text(bad, value->name))};
+            self->suspect = (st_host_cause){{point->step, point->ordinal},
+                                            0,
+                                            value->role,
+                                            st_format("%s", st_log_text(bad, value->name))};
     }
 }
 
@@ -101,7 +101,7 @@ static void follower_free(follower *self)
 
 static void weigh_suspect(follower *self, st_course *course, int64_t step, int64_t rank)
 {
-    st_cause *suspect = &self->suspect;
+    st_host_cause *suspect = &self->suspect;
     bool leaps = self->stage.level > leap * fmax(self->last_level, leap * quietest);
     if (suspect->name && leaps && (!course->cause.name || suspect->place.step < course->cause.place.step)) {
         free(course->cause.name);

@@ -15,11 +15,11 @@ typedef struct {
     int64_t rank;
     uint16_t role;
     char *name; /* NULL if there is none */
-} st_cause;
+} st_host_cause;
 
 typedef struct {
     ST_ARRAY(st_stage) steps; /* that both runs finished; each of its worst rank */
-    st_cause cause;           /* the first after which the level leaps */
+    st_host_cause cause;      /* the first after which the level leaps */
 } st_course;
 
 /* Free it even if this fails. */

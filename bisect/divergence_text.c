@@ -176,11 +176,11 @@ static st_entry place_of(const context *self)
     return place;
 }
 
-static st_finding describe_unwritten(const context *self)
+static st_finding describe_unwritten(const context *self, const st_entry *allocation)
 {
     const char *name = st_log_text(self->log, self->name->name);
     st_finding finding =
-        st_finding_at("uninitialised_read", self->log, st_unfilled_allocation(self->flow, self->origin.value),
+        st_finding_at("uninitialised_read", self->log, allocation,
                       st_format("allocated %s, of which a part is read although nothing wrote it", name));
     finding.tensor = st_format("%s", name);
     return finding;
@@ -202,10 +202,11 @@ st_finding st_describe_origin(const st_divergence *divergence, st_origin origin,
     if (!self.name && origin.value->role != STEPTRACE_READ && origin.value->role != STEPTRACE_WRITE)
         self.name = origin.value; /* a point's own value */
     bool is_unexplained = origin.kind == ST_ORIGIN_OPERAND || origin.kind == ST_ORIGIN_UNSEEN;
-    if (is_unexplained && self.name &&
-        st_value_starts_unwritten(divergence->unwritten, self.log, self.name) &&
-        st_unfilled_allocation(flow, origin.value))
-        return describe_unwritten(&self);
+    const st_entry *allocation = origin.entry->flags & STEPTRACE_UNWRITTEN ? origin.entry
+                                 : is_unexplained ? st_unfilled_allocation(flow, origin.value)
+                                                  : NULL;
+    if (allocation && self.name && st_value_starts_unwritten(divergence->unwritten, self.log, self.name))
+        return describe_unwritten(&self, allocation);
     char *how = compare(&self);
     self.fetch = first_fetch_from(&self);
     st_entry place = place_of(&self);

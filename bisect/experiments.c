@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/value.h"
+#include "bisect/align.h"
 #include "bisect/fresh.h"
 #include "bisect/race.h"
 #include "bisect/stopped.h"
@@ -179,7 +180,11 @@ static bool watch_from(bench *self, int64_t first, const st_entry *root)
     st_replay longer;
     self->first = first;
     bool ran = rerun(self, &longer, (st_request){0}, "from an earlier step");
-    const st_entry *same = ran ? st_find_same_entry(&longer.log, root) : NULL;
+    /* One that did not jump runs the data loader's operators too, and so numbers its events otherwise. */
+    const st_entry *same = !ran ? NULL
+                           : st_entry_is_event(root)
+                               ? st_aligned_event(&longer.log, &window->replay.log, root)
+                               : st_find_same_entry(&longer.log, root);
     if (same) {
         st_flow flow;
         st_flow_init(&flow, &longer.log);

@@ -40,15 +40,6 @@ static const st_entry *if_named_by(const st_log *log, const st_entry *event, con
     return event && name && strcmp(name, st_log_text(log, event->name)) == 0 ? event : NULL;
 }
 
-static const st_entry *aligned_event(const st_log *log, const st_log *own, const st_entry *event)
-{
-    size_t *twins = st_allocate(own->entries.count + log->entries.count, sizeof *twins);
-    st_align_events(own, log, twins, twins + own->entries.count);
-    size_t twin = twins[st_log_index(own, event)];
-    free(twins);
-    return twin == ST_NONE ? NULL : &log->entries.items[twin];
-}
-
 /* Replays differ in whether they run a data loader's operators, and what precedes the loop's top. */
 const st_entry *st_event_of_finding(const st_log *log, const st_finding *finding)
 {
@@ -62,7 +53,7 @@ const st_entry *st_event_of_finding(const st_log *log, const st_finding *finding
     const st_log *own = &finding->evidence.log;
     const st_entry *known = st_numbered_event(own, finding->step, finding->event);
     if (known)
-        return aligned_event(log, own, known);
+        return st_aligned_event(log, own, known);
     const st_entry *from_end =
         if_named_by(log, st_numbered_event(log, finding->step, finding->event + extra), finding);
     if (from_start && from_start->line == finding->source.line)

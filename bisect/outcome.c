@@ -30,7 +30,8 @@ typedef struct {
     st_traffic *traffic;
     st_history history;
     double earlier_pause;
-    bool has_lost_a_call; /* in this step, so a wrapped exception is no news either */
+    bool has_lost_a_call;  /* in this step, so a wrapped exception is no news either */
+    int64_t last_bad_loss; /* its step */
     double scale;
     int64_t skipping_since;
 } scan;
@@ -40,16 +41,17 @@ const char *st_status_name(st_status status)
     return (const char *[]){"running", "finished", "failed", "hung", "killed"}[status];
 }
 
-static void scan_loss(st_rank_outcome *outcome, const st_log *log, const st_entry *entry)
+static void scan_loss(scan *self, const st_log *log, const st_entry *entry)
 {
+    st_rank_outcome *outcome = self->outcome;
     ST_EACH_VALUE (value, log, entry) {
         if (value->role != STEPTRACE_LOSS)
             continue;
         st_place here = {entry->step, entry->ordinal};
         outcome->has_loss = value->flags & STEPTRACE_SAMPLED;
         outcome->loss = value->sample;
-        if (!st_non_finite(&value->summary) && entry->micro_batch == 0)
-            outcome->lasting_loss.step = -1;
+        if (st_non_finite(&value->summary))
+            self->last_bad_loss = entry->step;
         if (st_non_finite(&value->summary) && outcome->lasting_loss.step < 0)
             outcome->lasting_loss = here;
         if (st_non_finite(&value->summary) && outcome->bad_loss.step < 0)
@@ -79,6 +81,8 @@ static void scan_update(scan *self, const st_log *log, const st_entry *entry)
     outcome->steps = entry->step + 1;
     self->earlier_pause = entry->step > 0 ? outcome->pace.pause : 0; /* step 0 holds the start-up */
     outcome->pace.pause = 0;
+    if (self->last_bad_loss < entry->step) /* no micro-batch had one */
+        outcome->lasting_loss.step = -1;
     ST_EACH_VALUE (value, log, entry) {
         if (value->role == STEPTRACE_SCALER &&
             fnmatch("@(GradScaler._scale|loss_scale)", st_log_text(log, value->name), FNM_EXTMATCH) == 0)
@@ -130,7 +134,7 @@ static void scan_entry(scan *self, const st_log *log, const st_entry *entry)
     if (entry->kind == STEPTRACE_UPDATE)
         scan_update(self, log, entry);
     if (entry->kind == STEPTRACE_BACKWARD)
-        scan_loss(outcome, log, entry);
+        scan_loss(self, log, entry);
     outcome->exited |= entry->kind == STEPTRACE_EXIT;
     if (entry->kind == STEPTRACE_GAP && !outcome->gap)
         outcome->gap = st_format("%s", st_log_text(log, entry->error));

@@ -101,7 +101,7 @@ static void name_kernel(search *self, st_finding *finding)
     st_replay_focus(replay, finding->rank);
     const st_entry *event =
         finding->kernel || replay->fidelity != ST_EXACT ? NULL : st_event_of_finding(&replay->log, finding);
-    if (!event)
+    if (!event || event->line != finding->source.line)
         return;
     st_finding replayed = st_finding_at(finding->kind, &replay->log, event, NULL);
     finding->kernel = replayed.kernel;

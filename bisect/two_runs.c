@@ -331,7 +331,7 @@ static bool explain(search *self, st_error *error)
 }
 
 /* Data, settings and draws are followed bit for bit even where everything around them is noisy. */
-static bool explain_cause(search *self, const st_cause *cause, st_error *error)
+static bool explain_cause(search *self, const st_host_cause *cause, st_error *error)
 {
     focus_on_number(self, cause->rank);
     if (!show(self, cause->place.step, error))

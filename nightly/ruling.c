@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-const char *st_cause_name(st_cause cause)
+const char *st_cause_name(st_ruled_cause cause)
 {
     return (const char *[]){"none",        "code",         "failure",    "nondeterminism",
                             "environment", "does_not_run", "time_limit", "unknown"}[cause];
@@ -20,7 +20,7 @@ void st_ruling_free(st_ruling *ruling)
     *ruling = (st_ruling){0};
 }
 
-void st_rule(st_ruling *ruling, st_cause cause, char *reason)
+void st_rule(st_ruling *ruling, st_ruled_cause cause, char *reason)
 {
     st_verdict_give_up(&ruling->verdict, reason);
     ruling->cause = cause;
@@ -60,7 +60,7 @@ bool st_ruling_begin(st_ruling *ruling, st_trace *reference, st_run *run, st_err
 
 void st_rule_on_end(st_ruling *ruling, const st_run *run, const char *subject, char *how)
 {
-    static const st_cause causes[] = {
+    static const st_ruled_cause causes[] = {
         [ST_RUN_FAILS] = ST_CAUSE_FAILURE,           [ST_RUN_NO_STEP] = ST_CAUSE_NO_RUN,
         [ST_RUN_OTHER_RANKS] = ST_CAUSE_ENVIRONMENT, [ST_RUN_HAS_GAP] = ST_CAUSE_UNKNOWN,
         [ST_RUN_CUT_OFF] = ST_CAUSE_TIME_LIMIT,

@@ -14,20 +14,20 @@ typedef enum {
     ST_CAUSE_NO_RUN,
     ST_CAUSE_TIME_LIMIT,
     ST_CAUSE_UNKNOWN,
-} st_cause;
+} st_ruled_cause;
 
 typedef struct {
     st_verdict verdict; /* its reason is the ruling in a sentence, also for a finding */
-    st_cause cause;
+    st_ruled_cause cause;
     int64_t steps; /* that agree */
     st_changes changes;
 } st_ruling;
 
-const char *st_cause_name(st_cause cause);
+const char *st_cause_name(st_ruled_cause cause);
 void st_ruling_free(st_ruling *ruling);
 
 /* Takes `reason` over. */
-void st_rule(st_ruling *ruling, st_cause cause, char *reason);
+void st_rule(st_ruling *ruling, st_ruled_cause cause, char *reason);
 
 /* Replaces the suggestion, and takes it over. It may be NULL. */
 void st_ruling_suggest(st_ruling *ruling, char *next);

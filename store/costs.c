@@ -8,10 +8,7 @@ bool st_costs_write(const st_store *store, const st_rank *rank, const st_costs *
     st_log_add_entry(&log, (st_entry){.kind = STEPTRACE_SETTINGS, .time = st_wall_time()});
 #define ADD(name) st_log_add_number(&log, STEPTRACE_SETTING, #name, costs->name);
     ST_EACH_COST(ADD)
-    st_path name;
-    st_rank_file_name(name, rank, ST_COSTS_FILE);
-    st_file_remove(store, name);
-    bool written = st_file_write(store, name, &log, NULL, true, error);
+    bool written = st_rank_file_replace(store, rank, ST_COSTS_FILE, &log, error);
     st_log_free(&log);
     return written;
 }

@@ -143,6 +143,15 @@ void st_rank_file_name(st_path name, const st_rank *rank, const char *file)
                 rank->attempt, rank->number, file);
 }
 
+bool st_rank_file_replace(const st_store *store, const st_rank *rank, const char *file, const st_log *log,
+                          st_error *error)
+{
+    st_path name;
+    st_rank_file_name(name, rank, file);
+    st_file_remove(store, name);
+    return st_file_write(store, name, log, NULL, true, error);
+}
+
 void st_segment_name(st_path name, const st_rank *rank, st_segment segment)
 {
     st_path file;

@@ -75,6 +75,8 @@ bool st_snapshot_read(st_store *store, const st_rank *rank, int64_t step, st_log
 
 /* Leaves the log empty if the rank has no such file. */
 bool st_rank_file_read(st_store *store, const st_rank *rank, const char *file, st_log *log, st_error *error);
+bool st_rank_file_replace(const st_store *store, const st_rank *rank, const char *file, const st_log *log,
+                          st_error *error);
 
 /* Turns a spool that is no longer written to into HDF5. */
 bool st_segment_finish(st_store *store, const st_rank *rank, st_segment segment, st_error *error);

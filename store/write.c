@@ -149,10 +149,11 @@ static bool copy_range(int to, blob_source from, uint64_t offset, uint64_t size)
 }
 
 /* The bulk goes around HDF5, at the speed of write(2) and with a plain errno. Neighbours go in one call. */
-static bool write_blobs(int file, const st_log *log, blob_source from, uint64_t offset)
+static bool write_blobs(int file, const st_log *log, blob_source from, uint64_t offset, uint64_t size)
 {
     if (lseek(file, (off_t)offset, SEEK_SET) < 0)
         return false;
+    fallocate(file, 0, (off_t)offset, (off_t)size); /* where it works, it saves reserving block by block */
     st_extent run = {0, 0};
     for (size_t i = 0; i < log->blobs.count; i++) {
         const st_blob *blob = &log->blobs.items[i];
@@ -199,8 +200,8 @@ static bool write_file(const char *path, const char *run, const char *name, cons
     int file = streamed ? open_streamed(partial, path) : st_partial_open(partial, path);
     st_extent extent = {ST_SEAL_SIZE, streamed};
     bool written = file >= 0 && write_tables(partial, run, name, log, &extent) &&
-                   write_blobs(file, log, from, extent.offset + streamed) && st_seal_write(file, extent) &&
-                   (!durable || fsync(file) == 0) && publish(partial, path);
+                   write_blobs(file, log, from, extent.offset + streamed, extent.size - streamed) &&
+                   st_seal_write(file, extent) && (!durable || fsync(file) == 0) && publish(partial, path);
     int cause = errno;
     if (file >= 0) {
         close(file);

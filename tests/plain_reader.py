@@ -13,6 +13,8 @@ import numpy as np
 TABLES = ("entries", "values", "blobs", "layouts", "strings", "bytes")
 ENTRY_STRINGS = ("name", "module", "file", "code", "detail", "error")
 SEAL_SIZE, HEADER_SIZE = 512, 72
+KEPT = ("dropped", "digests", "records")
+SEGMENT = rf"(?P<kept>{'|'.join(KEPT)})-(?P<first>\d+)(-(?P<last>\d+))?-step-\d+\.(h5|spool)"
 
 
 def columns(*groups):
@@ -182,12 +184,21 @@ class Trace:
             else read_spool(path, f"{self.run}/{name}")
         )
 
+    def segments(self, rank):
+        """Where files overlap, the wider counts, then the one that keeps less, and then HDF5."""
+        found = []
+        for path in self.root.glob(f"attempt-0/rank-{rank}/*"):
+            if match := re.fullmatch(SEGMENT, path.name):
+                first, last = int(match["first"]), int(match["last"] or match["first"])
+                found.append((first, -last, KEPT.index(match["kept"]), path.suffix, path))
+        covered = -1
+        for first, minus_last, *_, path in sorted(found):
+            if first > covered:
+                covered = -minus_last
+                yield path
+
     def records(self, rank):
-        segments = {}
-        for path in sorted(self.root.glob(f"attempt-0/rank-{rank}/records-*"), reverse=True):
-            if match := re.fullmatch(r"records-(\d+)-step-\d+\.(h5|spool)", path.name):
-                segments[int(match[1])] = path  # h5 comes last, and so wins
-        return [entry for _, path in sorted(segments.items()) for entry in self.read(path)]
+        return [entry for path in self.segments(rank) for entry in self.read(path)]
 
     def snapshots(self, rank):
         paths = sorted(self.root.glob(f"attempt-0/rank-{rank}/snapshot-*.h5"))

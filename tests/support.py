@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 JOBS = ROOT / "tests" / "jobs"
 STEPTRACE = str(Path(sys.prefix) / "bin" / "steptrace")
+ODD = 'it\'s "my" [*?] $HOME %s \\ träce 实验'
 
 
 def slow(*values):

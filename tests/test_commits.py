@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from repository import COMPILE, Repository, blamed
-from support import marked_line, run
+from support import ODD, marked_line, report, run
 
 NATIVE = ("--build", COMPILE, "--", "./job", "data=1")
 CHANGE = ("nightly.c", "CHANGE (-1)", "CHANGE 7")
@@ -36,6 +36,18 @@ def test_finds_the_commit_past_one_that_does_not_build(repo):
         f"commit {commits[19][:12]} changed step 7, rank 0, scale, training/"
     )
     assert verdict["skipped"] and set(ids(verdict["skipped"])) <= set(commits[14:16])
+
+
+def test_repository_baseline_and_tmpdir_under_odd_names(tmp_path):
+    (tmp_path / ODD).mkdir()
+    repo = Repository(tmp_path / ODD, "nightly.c")
+    repo.build()
+    report("baseline", "-o", f"{ODD}/", "--events", 7, "--", "./job", status=0, cwd=repo.directory)
+    commits = history(repo, 3, {2: CHANGE})
+    repo.build()
+    assert blamed(report("check", ODD, "--", "./job", status=1, cwd=repo.directory)) == PLACE
+    verdict = repo.search(repo.first, "HEAD", *NATIVE, status=1)
+    assert (verdict["commit"], blamed(verdict)) == (commits[2], PLACE)
 
 
 def test_skipped_commits_leave_candidates(repo):

@@ -8,13 +8,15 @@ import resource
 import shutil
 import struct
 import subprocess
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 from forging import add_string, edited, frame, reseal
 from plain_reader import ENTRY_STRINGS, ROWS, digest, digest_of, frames, hash64, place_of_bytes
-from support import BUILD, ROOT, STEPTRACE, environment, report, run, slow
+from published import validate
+from support import BUILD, ROOT, STEPTRACE, environment, report, run, slow, steptrace
 
 TRACES, RECORDS = ROOT / "traces", "attempt-0/rank-0/records-000001-step-1.h5"
 SANITIZED = ROOT / "build-sanitize"
@@ -318,6 +320,7 @@ COMMANDS = {
     "hang": OF_TRACES,
     "native": [*OF_TRACES, "events {0} --step 6", "dump {0}"],
     "killed": OF_TRACES,
+    "thinned": OF_TRACES,
     "pack.h5": ["show {0}", "events {0}", "dump {0} -o out"],
 }
 
@@ -354,6 +357,35 @@ def test_mutated_rows_crash_nothing(request, tmp_path, name, first, is_sanitized
                 json.loads(done.stdout)
         path.write_bytes(whole)
     assert not failures, "\n".join(f"{case}\n{said}" for case, said in failures.items())
+
+
+def mutate_python_text(chance, path):
+    with edited(path) as tables:
+        for way in chance.choices([mutate_string, mutate_text_value], k=chance.choice([1, 2, 4])):
+            way(chance, tables)
+
+
+def assert_replay_ends_in_order(*arguments):
+    """With one JSON object, and never with the adapter's own traceback."""
+    done = steptrace("replay", "--json", *arguments)
+    assert done.returncode in (0, 1, 2, 125), done.stderr
+    said = validate("replay", json.loads(done.stdout))
+    assert "Traceback" not in done.stderr + done.stdout
+    assert (done.returncode == 0) == (said.get("fidelity") in ("exact", "inexact", "approximate")), said
+
+
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 100))])
+def test_a_mutated_tape_is_run_or_refused(tmp_path, seed):
+    pack = Path(shutil.copy(TRACES / "pack.h5", tmp_path))
+    mutate_python_text(random.Random(seed), pack)
+    assert_replay_ends_in_order(pack)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(50))
+def test_mutated_variables_are_restored_or_refused(copy, seed):
+    mutate_python_text(random.Random(seed), copy / "attempt-0/rank-0/snapshot-000000009.h5")
+    assert_replay_ends_in_order(copy, "--step", 9)
 
 
 @pytest.mark.exhaustive

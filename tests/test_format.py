@@ -12,7 +12,7 @@ from support import BUILD, ROOT, contents, marked_line, record, report, run
 
 GOLDEN = ROOT / "traces"
 BACKWARD, UPDATE, TAPE, VERDICT = 21, 22, 31, 65
-LOSS, ARGUMENT, SETTING, NOTE = 17, 48, 50, 52
+INPUT, LOSS, ARGUMENT, SETTING, NOTE = 16, 17, 48, 50, 52
 TRAINER = BUILD / "examples/native/trainer_cpu"
 SHOWN = {
     "overflow": ("failed", 1, 3, "exception"),
@@ -20,6 +20,7 @@ SHOWN = {
     "native": ("finished", 1, 20, None),
     "killed": ("killed", 1, 9, "killed"),
     "baseline": ("finished", 1, 20, None),
+    "thinned": ("finished", 1, 100, None),
 }
 
 
@@ -39,7 +40,8 @@ def test_golden_trace_opens(traces, tmp_path, name):
     assert (shown["status"], shown["ranks"], shown["steps"], (shown["symptom"] or {}).get("kind")) == SHOWN[
         name
     ]
-    assert report("diff", trace, trace, status=0)["verdict"] == "clean"
+    status, verdict = (125, "inconclusive") if name == "thinned" else (0, "clean")
+    assert report("diff", trace, trace, status=status)["verdict"] == verdict
     assert report("report", trace, "-o", tmp_path / "page.html", status=0)["bisected"] == (name == "overflow")
     report("report", trace, "-o", tmp_path / "timeline.json", status=0)
     assert json.loads((tmp_path / "timeline.json").read_text())["traceEvents"]
@@ -69,7 +71,7 @@ def test_golden_pack_replays(traces):
 
 def test_golden_files_are_small_and_tell_of_no_machine():
     files = [data for data, _ in contents(GOLDEN).values()]
-    assert sum(map(len, files)) < 1_100_000
+    assert sum(map(len, files)) < 1_600_000
     paths = {
         path for data in files for path in re.findall(rb"/(?:home|root|tmp|opt|work|mnt|var)/[\w.-]+", data)
     }
@@ -93,10 +95,21 @@ def test_plain_reader_sees_the_same_run(traces, name):
     assert (len(trace.ranks), list(trace.snapshots(0))) == (shown["ranks"], shown["snapshots"])
     for rank in trace.ranks:
         records = trace.records(rank)
-        assert sum(entry.kind == UPDATE for entry in records) == shown["steps"]
+        assert (
+            sum(entry.kind == UPDATE for entry in records) == shown["steps"] - shown["disk"]["dropped_steps"]
+        )
         losses = {e.step: v.sample for e in records if e.kind == BACKWARD for v in e.values if v.role == LOSS}
         steps = report("dump", trace.root, "--rank", rank, status=0)["steps"]
         assert losses == {row["step"]: row["loss"] for row in steps if row["loss"] is not None}
+
+
+def test_plain_reader_sees_what_the_budget_left(traces):
+    trace, disk = Trace(traces / "thinned"), report("show", traces / "thinned", status=0)["disk"]
+    inputs = {e.step: v for e in trace.records(0) for v in e.values if v.role == INPUT}
+    assert sum(value.data is None for value in inputs.values()) == disk["digest_only_steps"] > 0
+    assert 100 - len(inputs) == disk["dropped_steps"] > 0
+    (costs,) = trace.read(trace.root / "attempt-0/rank-0/costs.h5")
+    assert named(costs, SETTING)["disk_budget"] == disk["budget"] == 640 << 10
 
 
 @pytest.mark.parametrize(
@@ -123,7 +136,7 @@ def test_plain_reader_sees_the_same_tensors(traces, tmp_path, name, step):
     data = (tmp_path / "dumped").read_bytes()
     start = 8 + struct.unpack_from("<Q", data)[0]
     header, trace = json.loads(data[8:start]), Trace(traces / name)
-    inputs = [v for entry in trace.records(0) if entry.step == step for v in entry.values if v.role == 16]
+    inputs = [v for entry in trace.records(0) if entry.step == step for v in entry.values if v.role == INPUT]
     state = [value for value in trace.snapshots(0)[step].values if value.role in (1, 3)]
     values = [value for value in state + inputs if value.dtype != "text"]
     assert len(values) > 4

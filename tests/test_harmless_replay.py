@@ -6,7 +6,7 @@ import shutil
 import threading
 
 import pytest
-from support import assert_jumps_exactly, contents, job, record, report, run, steptrace
+from support import assert_jumps_exactly, contents, job, launched, record, report, run, steptrace
 
 
 @pytest.fixture
@@ -48,6 +48,17 @@ def test_job_that_saves_logs_uploads_and_would_resume_past_its_end(tmp_path, ser
     replay = assert_jumps_exactly(tmp_path / "run", 8)
     assert any(f"127.0.0.1:{server.server_port}" in note for note in replay["notes"])
     assert (state_of(output), server.connections) == (before, 5)
+
+
+@pytest.mark.exhaustive
+def test_no_rank_resumes_from_what_the_first_saved_later(tmp_path):
+    output = tmp_path / "out"
+    assert run(*job("resuming.py", output, 2)).returncode == 0
+    record(tmp_path / "run", launched(2, "resuming.py", output, 10), "--snapshot-every", 1)
+    before = state_of(output)
+    for step in (0, 6):
+        assert report("replay", tmp_path / "run", "--step", step, status=0)["fidelity"] == "exact"
+    assert state_of(output) == before
 
 
 @pytest.mark.exhaustive

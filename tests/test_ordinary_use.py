@@ -11,10 +11,9 @@ from pathlib import Path
 
 import pytest
 from published import validate
-from support import BUILD, JOBS, contents, environment, marked_line, record, report, run, steptrace
+from support import BUILD, JOBS, ODD, contents, environment, marked_line, record, report, run, steptrace
 
 TWIN = BUILD / "examples/native/trainer_cpu"
-ODD = 'it\'s "my" [*?] $HOME %s \\ träce 实验'
 NOBODY = 65534
 STRAYS = (
     ".DS_Store",

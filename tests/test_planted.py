@@ -47,6 +47,10 @@ def test_verdict_is_exact(tmp_path, name):
         (1, "unseen_write-2"),  # in step 1
         (1, "uninitialised_read-2"),  # it reaches the scaler through a collective
         (1, "nondeterministic-4"),  # the loss hides it, and a collective passes it on
+        (1, "unseen_write-7"),  # only the longer replay runs the loader's operators
+        (1, "collective_mismatch-7"),  # another size in step 1
+        (1, "library_error-8"),  # the first micro-batch of each step is finite
+        (1, "uninitialised_read-9"),  # the buffer is read in step 0
         (1, "library_error-3"),  # the operator around the call has other arguments
     ],
 )

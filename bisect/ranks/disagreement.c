@@ -270,17 +270,41 @@ static bool judge_by_habit(st_disagreement *found, const st_traffic *traffic, in
     return true;
 }
 
+/* Whether a rank has made this call before, and never another from its line. */
+static bool is_as_ever(const st_traffic *traffic, const st_party *party)
+{
+    const st_log *calls = &traffic->calls;
+    bool was_made = false;
+    for (const st_entry *call = calls->entries.items + traffic->spans.items[party->rank].first;
+         call < party->call; call++) {
+        if (st_call_site(calls, call) != st_call_site(calls, party->call))
+            continue;
+        if (st_call_signature(calls, call) != st_call_signature(calls, party->call))
+            return false;
+        was_made = true;
+    }
+    return was_made;
+}
+
+static bool is_known(const st_traffic *traffic, const st_party *party, const st_party *other, int64_t step)
+{
+    const st_log *calls = &traffic->calls;
+    return st_call_site(calls, party->call) == st_call_site(calls, other->call)
+               ? is_as_ever(traffic, party)
+               : st_traffic_first_use(traffic, party->call) < step;
+}
+
 /* Where both depart from all the steps before, as just after DDP has agreed on its buckets. */
 static void judge_by_novelty(st_disagreement *found, const st_traffic *traffic)
 {
     if (found->kind == ST_CYCLE || !found->culprit->call || !found->witness->call)
         return;
-    bool is_new = st_traffic_first_use(traffic, found->culprit->call) >= found->step;
-    if (is_new == (st_traffic_first_use(traffic, found->witness->call) >= found->step))
+    bool is_old = is_known(traffic, found->culprit, found->witness, found->step);
+    if (is_old == is_known(traffic, found->witness, found->culprit, found->step))
         return;
-    if (!is_new)
+    if (is_old)
         swap_roles(found);
-    found->reason = "no rank has made its call before, unlike the other's";
+    found->reason = "its call is new, and the other's was made before";
 }
 
 void st_disagreement_judge(st_disagreement *found, const st_traffic *traffic)

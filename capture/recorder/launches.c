@@ -61,10 +61,7 @@ bool st_ring_save(const st_ring *ring, const st_store *store, const st_rank *ran
     st_log log = {0};
     for (uint64_t i = first - oldest > FINISHED_KEPT ? first - FINISHED_KEPT : oldest; i < count; i++)
         add_launch(&log, ring, ring->launches[i % ST_RING_LAUNCHES]);
-    st_path name;
-    st_rank_file_name(name, rank, ST_LAUNCHES_FILE);
-    st_file_remove(store, name);
-    bool saved = st_file_write(store, name, &log, NULL, true, error);
+    bool saved = st_rank_file_replace(store, rank, ST_LAUNCHES_FILE, &log, error);
     st_log_free(&log);
     return saved;
 }

@@ -13,11 +13,10 @@ static void finish_segment(st_store *store, const st_rank *rank, st_segment segm
         return;
     }
     st_path name;
-    st_path path;
     segment.is_spool = true; /* it may be there in both forms */
     st_segment_name(name, rank, segment);
-    if (segment.kept == ST_KEPT_ALL && st_path_set(path, "%s/%s", store->root, name))
-        unlink(path);
+    if (segment.kept == ST_KEPT_ALL)
+        st_file_remove(store, name);
 }
 
 static void recover_rank(st_store *store, const st_rank *rank)

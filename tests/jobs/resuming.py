@@ -19,6 +19,8 @@ parser.add_argument("--upload", help="a URL")
 parser.add_argument("--tensorboard", action="store_true")
 parser.add_argument("--overflow", type=int)
 args = parser.parse_args()
+if is_one_of_several := "WORLD_SIZE" in os.environ:
+    torch.distributed.init_process_group("gloo")
 
 torch.manual_seed(0)
 data = torch.randn(64, 4, 9)
@@ -76,5 +78,7 @@ for step in range(start, args.steps):
     if args.tensorboard:
         board.add_scalar("loss", loss.item(), step)
         board.flush()
-    if step % 2:
+    if is_one_of_several:
+        torch.distributed.barrier()
+    if step % 2 and os.environ.get("RANK", "0") == "0":
         save(step + 1)

@@ -167,7 +167,9 @@ add("logarithm", "aten.log", layer=here("x = x + (x - x.mean()).log()"))
 add("zero_variance", "aten.div", layer=here("x = x / (x - x.detach()).std().detach()"))
 add("overflow", "aten.exp", layer=here("x = x * (200 * x.abs() + 100).exp()"))
 add("half_overflow", "aten._to_copy", layer=here("x = (x * 1e6).half().float() / 1e6"))
-add("root_of_zero", "aten.div", layer=here("x = x + (x - x.detach()).square().sum().sqrt()"))
+add(
+    "root_of_zero", "aten.div", layer=here("x = x + (x - x.detach()).square().sum().sqrt()"), in_backward=True
+)
 add(
     "masked_row",
     "aten._softmax",
@@ -185,7 +187,12 @@ add(
     steps=range(5),
     fixed=ONCE,
 )
-add("normalised_gradient", "aten.div_", gradients=when("weight.grad.div_((weight.grad * 0).norm())"))
+add(
+    "normalised_gradient",
+    "aten.div_",
+    gradients=when("weight.grad.div_((weight.grad * 0).norm())"),
+    in_backward=True,
+)
 
 add(
     "after_overflow",
@@ -353,7 +360,7 @@ add("kernel", "planted.scale", kernel="mock_spin", **device("scale", kernel="moc
 
 add = kind("replica_drift", ranks=(2, 2, 3))
 add("weight", "aten.mul_", between=when("weight.data.mul_(0.99)"))
-add("clipped_gradient", "aten.clamp_", gradients=when("weight.grad.clamp_(-1e-4, 1e-4)"))
+add("clipped_gradient", "aten.clamp_", gradients=when("weight.grad.clamp_(-1e-4, 1e-4)"), in_backward=True)
 add("learning_rate", between=when('optimizer.param_groups[0]["lr"] *= 2'), ranks=(3,))
 add(
     "own_noise",
