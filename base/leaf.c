@@ -20,7 +20,6 @@
 enum {
     LANES = 32,
     FETCH_STRETCH = 2 * XXH_PREFETCH_DIST / 4, /* in floats */
-    COPY_AHEAD = 2048,
     MEASURED_LEAVES = 1 << 14,
     INFINITY_BITS = 0x7f800000
 };
@@ -54,7 +53,8 @@ static inline void add_floats(float_sums *restrict sums, const char *restrict by
                               const char *ahead)
 {
     for (size_t i = 0; i < count; i += LANES) {
-        __builtin_prefetch(ahead + 4 * (i - i % FETCH_STRETCH) + 2 * (i % FETCH_STRETCH), 0, 2);
+        if (ahead)
+            __builtin_prefetch(ahead + 4 * (i - i % FETCH_STRETCH) + 2 * (i % FETCH_STRETCH), 0, 2);
         for (size_t lane = 0; lane < LANES; lane++) {
             int32_t bits;
             memcpy(&bits, bytes + 4 * (i + lane), 4);
@@ -85,7 +85,7 @@ static inline void add_halves(float_sums *sums, const char *bytes, size_t size, 
         memcpy(halves, bytes + start, sizeof halves);
         for (size_t i = 0; i < ST_LEAF_BLOCK / 2; i++)
             wide[i] = brain ? (uint32_t)halves[i] << 16 : half_magnitude(halves[i]);
-        add_floats(sums, (const char *)wide, ST_LEAF_BLOCK / 2, ahead + start);
+        add_floats(sums, (const char *)wide, ST_LEAF_BLOCK / 2, ahead ? ahead + start : NULL);
     }
 }
 
@@ -204,11 +204,15 @@ static inline void stream_block(char *restrict to, const char *restrict from)
 {
 #pragma GCC unroll 16
     for (size_t at = 0; at < ST_LEAF_BLOCK; at += ST_COPY_ALIGNMENT) {
-        __builtin_prefetch(from + at + COPY_AHEAD);
-#ifdef __AVX__
+#ifdef __AVX512F__
+        __builtin_prefetch(from + at + 8192, 0, 2); /* the best distance and cache differ with the vectors */
+        _mm512_stream_si512((void *)(to + at), _mm512_loadu_si512(from + at));
+#elif defined __AVX__
+        __builtin_prefetch(from + at + 2048);
         _mm256_stream_si256((void *)(to + at), _mm256_loadu_si256((const void *)(from + at)));
         _mm256_stream_si256((void *)(to + at + 32), _mm256_loadu_si256((const void *)(from + at + 32)));
 #else
+        __builtin_prefetch(from + at + 2048);
         memcpy(to + at, from + at, ST_COPY_ALIGNMENT);
 #endif
     }
@@ -225,7 +229,7 @@ void ST_COPYING_NAME(const void *bytes, void *copy, st_number number, st_leaf *l
     for (size_t at = 0; at < ST_LEAF_SIZE; at += ST_LEAF_BLOCK) {
         stream_block((char *)copy + at, (const char *)bytes + at);
         has_path =
-            add_numbers(&sums, (const char *)bytes + at, ST_LEAF_BLOCK, number, (const char *)bytes + at);
+            add_numbers(&sums, (const char *)bytes + at, ST_LEAF_BLOCK, number, NULL);
         XXH3_64bits_update(&state, (const char *)bytes + at, ST_LEAF_BLOCK);
     }
 #ifdef __AVX__

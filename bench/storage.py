@@ -6,7 +6,6 @@ The job is this file too. Neither write is synced, and both go to new files in o
 import ctypes
 import json
 import mmap
-import os
 import subprocess
 import sys
 import tempfile
@@ -32,9 +31,11 @@ def take_turns(trace: Path) -> None:
     from steptrace import _native
     from steptrace._native import Kind, Role
 
-    state = numpy.random.default_rng(0).standard_normal((TENSORS, SIZE // TENSORS // 4), numpy.float32)
+    memory = mmap.mmap(-1, SIZE, mmap.MAP_PRIVATE)  # unlike NumPy's own, it is aligned as PyTorch's is
+    state = numpy.frombuffer(memory, numpy.float32).reshape(TENSORS, -1)
+    numpy.random.default_rng(0).standard_normal(dtype=numpy.float32, out=state)
     copy = numpy.frombuffer(mmap.mmap(-1, SIZE), numpy.uint8)
-    plain = trace.with_name("plain")
+    plain: list[Path] = []
 
     def stage() -> None:
         entry = _native.begin(site(Kind.SNAPSHOT))
@@ -49,7 +50,8 @@ def take_turns(trace: Path) -> None:
             time.sleep(0.001)
 
     def write() -> None:
-        with plain.open("wb", buffering=0) as file:
+        plain.append(trace.with_name(f"plain-{_native.step()}"))
+        with plain[-1].open("wb", buffering=0) as file:
             file.write(state.data)
 
     _native.attach((ctypes.c_char_p * 2)(b"false"), b"/")
@@ -60,7 +62,8 @@ def take_turns(trace: Path) -> None:
         turns.append([copying, timed(stage), timed(await_file)])
         time.sleep(0.3)  # the recorder removes an older snapshot, as is done here
         turns[-1].append(timed(write))
-        os.unlink(plain)
+        if len(plain) > 2:
+            plain.pop(0).unlink()
         _native.commit(_native.begin(site(Kind.UPDATE)), 0, None)
     _native.commit(_native.begin(site(Kind.EXIT)), 0, None)
     print(json.dumps(turns[WARM_UP:]))
