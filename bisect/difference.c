@@ -190,28 +190,43 @@ bool st_difference_find(st_difference *difference, st_trace *good, st_trace *bad
     return st_pair_close(&runs);
 }
 
-bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, int64_t rank, uint16_t role,
-                     const char *name, int64_t last, st_error *error)
+static bool find_parting(st_place *place, st_pair *runs, uint16_t role, const char *name, int64_t last,
+                         st_error *error)
 {
     *place = (st_place){-1, 0};
-    st_pair runs;
-    st_pair_open(&runs, good, bad, rank);
-    while (st_pair_next(&runs, error) && runs.bad.step <= last) {
-        ST_EACH_ENTRY (point, &runs.bad.log) {
+    while (st_pair_next(runs, error) && runs->bad.step <= last) {
+        ST_EACH_ENTRY (point, &runs->bad.log) {
             const st_value *value =
-                st_entry_is_point(point) ? st_value_find(&runs.bad.log, point, role, name) : NULL;
-            const st_entry *twin = value ? st_twin_point(&runs.bad.log, point, &runs.good.log) : NULL;
-            const st_value *other = st_value_find(&runs.good.log, twin, role, name);
+                st_entry_is_point(point) ? st_value_find(&runs->bad.log, point, role, name) : NULL;
+            const st_entry *twin = value ? st_twin_point(&runs->bad.log, point, &runs->good.log) : NULL;
+            const st_value *other = st_value_find(&runs->good.log, twin, role, name);
             /* A variable is recorded only when it was written, which may be in one run alone. */
             if (!twin || (!other && role != STEPTRACE_VARIABLE))
                 continue;
-            if (other && st_value_same(&runs.good.log, other, &runs.bad.log, value))
-                place->step = runs.bad.step < last ? -1 : place->step;
+            if (other && st_value_same(&runs->good.log, other, &runs->bad.log, value))
+                place->step = runs->bad.step < last ? -1 : place->step;
             else if (place->step < 0)
                 *place = (st_place){point->step, point->ordinal};
         }
     }
-    return st_pair_close(&runs);
+    return st_pair_close(runs);
+}
+
+bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, int64_t rank, uint16_t role,
+                     const char *name, int64_t last, st_error *error)
+{
+    st_pair runs;
+    st_pair_open(&runs, good, bad, rank);
+    return find_parting(place, &runs, role, name, last, error);
+}
+
+bool st_find_parting_of_ranks(st_place *place, st_trace *trace, const size_t ranks[2], uint16_t role,
+                              const char *name, int64_t last, st_error *error)
+{
+    st_pair runs = {.unwritten = NULL};
+    st_cursor_open(&runs.good, trace, &trace->ranks.items[ranks[0]], 0);
+    st_cursor_open(&runs.bad, trace, &trace->ranks.items[ranks[1]], 0);
+    return find_parting(place, &runs, role, name, last, error);
 }
 
 static void free_parting(st_parting *parting)

@@ -46,6 +46,10 @@ void st_difference_free(st_difference *difference);
 bool st_find_parting(st_place *place, st_trace *good, st_trace *bad, int64_t rank, uint16_t role,
                      const char *name, int64_t last, st_error *error);
 
+/* The same between two ranks of one run, given as positions in its list. */
+bool st_find_parting_of_ranks(st_place *place, st_trace *trace, const size_t ranks[2], uint16_t role,
+                              const char *name, int64_t last, st_error *error);
+
 bool st_value_is_material(const st_log *log, const st_entry *point, const st_value *value);
 
 /* `unwritten` is a trace's, or NULL. */

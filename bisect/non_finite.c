@@ -240,6 +240,16 @@ static st_cause cause_of_test(const st_taint *taint, const st_entry *test)
     return cause.kind == ST_CAUSE_MASK ? (st_cause){0} : cause;
 }
 
+static bool says(const st_log *log, const st_entry *failure, const char *pattern)
+{
+    return fnmatch(pattern, st_log_text(log, failure->error), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+static bool speaks_of_numbers(const st_log *log, const st_entry *failure)
+{
+    return says(log, failure, "*@(nan|inf|finite)?([!a-z]*)");
+}
+
 /* Such errors are not how a job objects to a number, unless they say so. */
 static bool is_about_something_else(const st_log *log, const st_entry *failure)
 {
@@ -247,8 +257,14 @@ static bool is_about_something_else(const st_log *log, const st_entry *failure)
            fnmatch("@(Key|Type|Attribute|Name|UnboundLocal|Import|ModuleNotFound|OS|FileNotFound|Permission)"
                    "Error",
                    st_log_text(log, failure->name), FNM_EXTMATCH) == 0 &&
-           fnmatch("*@(nan|inf|finite)?([!a-z]*)", st_log_text(log, failure->error),
-                   FNM_EXTMATCH | FNM_CASEFOLD) != 0;
+           !speaks_of_numbers(log, failure);
+}
+
+/* The operator would have refused finite numbers too. An index may have been made from a NaN. */
+static bool is_about_form(const st_log *log, const st_entry *failed)
+{
+    return says(log, failed, "*@(size|shape|dimension|dtype|scalar type|same device|out of memory)*") &&
+           !says(log, failed, "*ind@(ex|ices)*") && !speaks_of_numbers(log, failed);
 }
 
 /* A job that went on to call its model, and ended in that pass, had put up with what it read before. */
@@ -263,7 +279,7 @@ static size_t first_relevant(const st_log *log)
 st_cause st_taint_cause_of_failure(const st_taint *taint, const st_entry *failed)
 {
     const st_log *log = taint->flow.log;
-    st_cause cause = failed ? cause_of_test(taint, failed) : (st_cause){0};
+    st_cause cause = failed && !is_about_form(log, failed) ? cause_of_test(taint, failed) : (st_cause){0};
     if (failed || is_about_something_else(log, st_find_entry(log, -1, STEPTRACE_FAILURE)))
         return cause;
     size_t tried = 0;

@@ -1,6 +1,7 @@
 /* Finds what made the replicas of a weight differ. */
 #include "base/text.h"
 #include "base/value.h"
+#include "bisect/difference.h"
 #include "bisect/divergence.h"
 #include "bisect/one_run.h"
 #include "bisect/ranks/drift.h"
@@ -15,25 +16,9 @@ static void place_at(st_finding *finding, const st_log *log, const st_entry *eve
     st_finding placed = st_finding_at(finding->kind, log, event, finding->summary);
     placed.rank = finding->rank;
     ST_ADD(placed.details, st_format("%s", what));
+    finding->summary = NULL;
+    st_finding_free(finding);
     *finding = placed;
-}
-
-/* Goes on to the line that set a hyperparameter, where that explains the operator. */
-static st_origin trace_weight(st_divergence *divergence, const st_drift *drift)
-{
-    const st_log *log = divergence->sides[ST_BAD].flow.log;
-    const st_entry *update = st_find_entry(log, drift->step, STEPTRACE_UPDATE);
-    st_origin origin =
-        update ? st_divergence_trace(divergence, update, STEPTRACE_WEIGHT, drift->tensor) : (st_origin){0};
-    st_suspect who = origin.kind ? st_find_suspect(divergence, origin, update) : (st_suspect){0};
-    const st_entry *point = update;
-    while (who.name && point > log->entries.items && !st_value_find(log, point, who.role, who.name))
-        point--;
-    st_origin setting = who.role == STEPTRACE_HYPERPARAMETER
-                            ? st_divergence_trace(divergence, point, who.role, who.name)
-                            : (st_origin){0};
-    free(who.name);
-    return setting.kind && setting.entry->kind == STEPTRACE_HOST ? setting : origin;
 }
 
 static const char *explain_difference(const st_log *log, st_origin origin)
@@ -47,29 +32,78 @@ static const char *explain_difference(const st_log *log, st_origin origin)
                                              : "here the ranks give different scalar arguments";
 }
 
-/* The two ranks stand in for two runs. */
-static void find_origin(st_finding *finding, const st_replay *replay, const st_drift *drift)
+static void report_origin(st_finding *finding, const st_replay *replay, const st_drift *drift,
+                          const st_divergence *divergence, st_origin origin)
 {
-    const st_rank_replay *ranks[] = {
-        [ST_GOOD] = &replay->ranks.items[drift->usual], [ST_BAD] = &replay->ranks.items[drift->odd]};
-    st_divergence divergence;
-    st_divergence_init(&divergence, &ranks[ST_GOOD]->log, &ranks[ST_BAD]->log);
-    divergence.are_ranks = true;
-    st_origin origin = trace_weight(&divergence, drift);
-    const st_log *log = &ranks[origin.side]->log;
+    const st_log *log = divergence->sides[origin.side].flow.log;
     if (origin.kind == ST_ORIGIN_UNPAIRED && origin.entry->phase != STEPTRACE_PHASE_DATA) {
-        finding->rank = drift->is_minority ? finding->rank : ranks[origin.side]->number;
+        finding->rank = drift->is_minority
+                            ? finding->rank
+                            : replay->ranks.items[origin.side == ST_BAD ? drift->odd : drift->usual].number;
         place_at(finding, log, origin.entry,
                  origin.side == ST_BAD || !drift->is_minority ? "only this rank runs this"
                                                               : "only the other ranks run this");
     } else if (origin.kind == ST_ORIGIN_COMPUTED || origin.kind == ST_ORIGIN_ARGUMENTS) {
         place_at(finding, log, origin.entry, explain_difference(log, origin));
-    } else if (origin.kind && st_flow_name(&divergence.sides[origin.side].flow, origin.value, true)) {
+    } else if (origin.kind && st_flow_name(&divergence->sides[origin.side].flow, origin.value, true)) {
         ST_ADD(finding->details,
                st_format("it depends on each rank's own batch, with no collective in between: "
                          "is its gradient reduced?"));
     }
+}
+
+/* The two ranks stand in for two runs. */
+static void compare_ranks(st_divergence *divergence, const st_replay *replay, const st_drift *drift)
+{
+    st_divergence_init(divergence, &replay->ranks.items[drift->usual].log,
+                       &replay->ranks.items[drift->odd].log);
+    divergence->are_ranks = true;
+}
+
+/* Returns the hyperparameter that may explain the operator, if any. */
+static st_suspect find_operator(st_finding *finding, const st_replay *replay, const st_drift *drift)
+{
+    st_divergence divergence;
+    compare_ranks(&divergence, replay, drift);
+    const st_entry *update = st_find_entry(divergence.sides[ST_BAD].flow.log, drift->step, STEPTRACE_UPDATE);
+    st_origin origin =
+        update ? st_divergence_trace(&divergence, update, STEPTRACE_WEIGHT, drift->tensor) : (st_origin){0};
+    st_suspect who = origin.kind ? st_find_suspect(&divergence, origin, update) : (st_suspect){0};
+    report_origin(finding, replay, drift, &divergence, origin);
     st_divergence_free(&divergence);
+    return who;
+}
+
+/* It may have been set some steps before it mattered, as when a scaler skipped those. */
+static bool find_setting(st_search *self, st_finding *finding, const st_drift *drift, st_suspect who,
+                         st_error *error)
+{
+    st_place parted;
+    if (!st_find_parting_of_ranks(&parted, self->trace, (size_t[]){drift->usual, drift->odd}, who.role,
+                                  who.name, drift->step, error))
+        return false;
+    const st_replay *replay = &self->window.replay;
+    if (parted.step < 0 || !st_search_try(self, parted.step) || replay->fidelity == ST_DIVERGED)
+        return true;
+    st_divergence divergence;
+    compare_ranks(&divergence, replay, drift);
+    const st_entry *point = st_find_point(divergence.sides[ST_BAD].flow.log, parted.step, parted.ordinal);
+    st_origin origin = point ? st_divergence_trace(&divergence, point, who.role, who.name) : (st_origin){0};
+    if (origin.kind && origin.entry->kind == STEPTRACE_HOST)
+        report_origin(finding, replay, drift, &divergence, origin);
+    st_divergence_free(&divergence);
+    return true;
+}
+
+static bool find_origin(st_search *self, st_finding *finding, const st_drift *drift, st_error *error)
+{
+    self->window.request.host_events = true;
+    if (!st_search_try(self, drift->step) || self->window.replay.fidelity == ST_DIVERGED)
+        return true;
+    st_suspect who = find_operator(finding, &self->window.replay, drift);
+    bool read = who.role != STEPTRACE_HYPERPARAMETER || find_setting(self, finding, drift, who, error);
+    free(who.name);
+    return read;
 }
 
 bool st_diagnose_drift(st_search *self, st_error *error)
@@ -91,10 +125,7 @@ bool st_diagnose_drift(st_search *self, st_error *error)
                   ranks[drift.odd].number, ranks[drift.usual].number, since.text));
     finding.rank = drift.is_minority ? ranks[drift.odd].number : ST_UNDECIDED_RANK;
     bool is_only = !verdict->symptom.kind;
-    self->window.request.host_events = true;
-    if (is_only && !drift.from_start && st_search_try(self, drift.step) &&
-        self->window.replay.fidelity != ST_DIVERGED)
-        find_origin(&finding, &self->window.replay, &drift);
+    read = !is_only || drift.from_start || find_origin(self, &finding, &drift, error);
     finding.tensor = drift.tensor;
     if (drift.others)
         ST_ADD(finding.details, st_format("%zu more weights differ by the end", drift.others));
@@ -109,5 +140,5 @@ bool st_diagnose_drift(st_search *self, st_error *error)
         st_suggest_replay(verdict, self->trace, finding.step);
     }
     st_verdict_insert(verdict, verdict->findings.count, finding);
-    return true;
+    return read;
 }

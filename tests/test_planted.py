@@ -51,6 +51,8 @@ def test_verdict_is_exact(tmp_path, name):
         (1, "collective_mismatch-7"),  # another size in step 1
         (1, "library_error-8"),  # the first micro-batch of each step is finite
         (1, "uninitialised_read-9"),  # the buffer is read in step 0
+        (1, "exception-10"),  # the wrong shapes hold a routine overflow
+        (1, "replica_drift-10"),  # the scaler skips the step in which the rate is set
         (1, "library_error-3"),  # the operator around the call has other arguments
     ],
 )
