@@ -16,7 +16,7 @@ from turns import Player, Ratio, take_turns
 
 PEERS = ["detect_anomaly", "DebugMode, norm", "DebugMode, hash_tensor"]
 GUARDS = ["OpGuard", "OpGuard, large tensors too"]
-REPLAY_WARM_UP = 1
+REPLAY_WARM_UP, LEAST_BATCH = 1, 32
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,18 @@ class Model:
     one_thread: bool = False
     recording_target: float | None = None
     replay_target: float | None = None
+    step_seconds: float | None = None  # the batch is sized so that a plain step takes this long
     repeatable: bool = True  # else a replay would run up to three times to reach its verdict
 
 
-MODELS = [
-    Model("distilgpt2", 12, 4, recording_target=1.02, replay_target=1.15),
-    Model("small", 40, 4, warm_up=6, steps_per_turn=50, one_thread=True, recording_target=1.5),
-    Model("fsdp2", 30, 6, warm_up=6, ranks=2, one_thread=True),
-    Model("gpt2", 10, 2, warm_up=4, repeatable=False),
-]
+SMALL = Model("small", 40, 4, warm_up=6, steps_per_turn=50, one_thread=True)
+MODELS = {
+    "distilgpt2": Model("distilgpt2", 12, 4, recording_target=1.02, replay_target=1.15),
+    "small": SMALL,
+    "2ms": dataclasses.replace(SMALL, replay_turns=0, recording_target=1.5, step_seconds=0.002),
+    "fsdp2": Model("fsdp2", 30, 6, warm_up=6, ranks=2, one_thread=True),
+    "gpt2": Model("gpt2", 10, 2, warm_up=4, repeatable=False),
+}
 
 
 def library_of(model: Model) -> list[Path]:
@@ -55,15 +58,30 @@ class Comparison:
     model: Model
     options: Options
     scratch: Path
+    batch: int = 0  # 0 for the job's own
 
     def player(self, name: str, turns: int, warm_up: int, folder: Path = BENCH) -> Player:
         model = self.model
         steps = (warm_up + turns) * model.steps_per_turn
         command = self.options.job(model.name, steps, model.steps_per_turn, folder)
         variables = {"OMP_NUM_THREADS": "1"} if model.one_thread else {}
+        if self.batch:
+            variables["BENCH_BATCH"] = str(self.batch)
         if model.ranks > 1:
             command, variables = [*TWO_RANKS, *command], variables | rendezvous(model.ranks)
         return Player(name, command, turns, variables, model.ranks)
+
+    def size_batch(self, seconds: float) -> None:
+        """A step's time is about linear in its batch."""
+        sizes, times = (LEAST_BATCH, 32 * LEAST_BATCH), []
+        for size in sizes:
+            self.batch = size
+            plain = self.player("plain", 5, 1)
+            take_turns([plain], 1)
+            times.append(statistics.median(plain.times) / self.model.steps_per_turn)
+        line = statistics.linear_regression(times, sizes)
+        self.batch = LEAST_BATCH * max(1, round((line.slope * seconds + line.intercept) / LEAST_BATCH))
+        say("batch", self.batch)
 
     def peer(self, name: str, turns: int, checkout: guard.Checkout | None = None) -> Player:
         player = self.player(name, turns, REPLAY_WARM_UP, checkout.source if checkout else BENCH)
@@ -145,6 +163,8 @@ class Comparison:
 def measure(model: Model, options: Options, scratch: Path) -> None:
     replayed = model.replay_turns if options.replay_turns is None else options.replay_turns
     comparison = Comparison(model, options, scratch)
+    if model.step_seconds:
+        comparison.size_batch(model.step_seconds)
     comparison.record(max(options.turns or model.turns, replayed + REPLAY_WARM_UP + 1 - model.warm_up))
     if replayed:
         comparison.replay(replayed)

@@ -54,7 +54,7 @@ def small(tiny: bool) -> Training:
     model = nn.Sequential(
         nn.Linear(64, 128), nn.GELU(), nn.Dropout(0.1), nn.Linear(128, 128), nn.Linear(128, 1)
     )
-    return with_adamw(model, squared_output(model, 128, 64))
+    return with_adamw(model, squared_output(model, int(os.environ.get("BENCH_BATCH", 128)), 64))
 
 
 def fsdp2(tiny: bool) -> Training:

@@ -24,13 +24,12 @@ def script(name: str) -> Part:
 
 
 PARTS: dict[str, Part] = {
-    **{model.name: functools.partial(costs.measure, model) for model in costs.MODELS},
+    **{name: functools.partial(costs.measure, model) for name, model in costs.MODELS.items()},
     "snapshots": saving.measure,
     "jump": jump.measure,
     "accuracy": accuracy.measure,
     **{name: script(name) for name in ("storage", "scale", "memory", "soak")},
     **{name: script(name) for name in ("hangs", "packs", "reports", "smallest_error")},
-    **{name: script(name) for name in ("storage", "scale", "memory", "soak")},
 }
 DEFAULT = [name for name in PARTS if name != "gpt2"]  # which needs a GPU, or --tiny
 

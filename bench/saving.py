@@ -1,5 +1,6 @@
 """The rate of a snapshot on disk every step, beside async_save: with neither side syncing, and with both."""
 
+import itertools
 import os
 import statistics
 import tempfile
@@ -11,10 +12,10 @@ from launch import Options, rendezvous, say, say_target
 from turns import Player, Ratio, take_turns
 
 PEERS = ["async_save, thread", "async_save, 4 threads", "async_save, process"]
-TURNS, WARM_UP, STEPS_PER_TURN, TARGET = 3, 1, 5, 1.5
+TURNS, WARM_UP, STEPS_PER_TURN, TARGET = 4, 1, 10, 1.5
 POLL_SECONDS, PATIENCE_SECONDS = 0.002, 60
-# On a GPU, the snapshot at the top of a step is finished during that step.
-AHEAD = 0 if os.environ.get("SUITE_DEVICE") == "cuda" else 1
+ON_GPU = os.environ.get("SUITE_DEVICE") == "cuda"
+AHEAD = 0 if ON_GPU else 1  # there, the snapshot at the top of a step is finished during that step
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Recording(Player):
 
     trace: Path = Path()
     syncs: bool = False
-    stored: set[Path] = field(default_factory=set)
+    stored: list[Path] = field(default_factory=list)
     steps: int = 0
 
     def play(self) -> None:
@@ -31,14 +32,15 @@ class Recording(Player):
         self.steps += STEPS_PER_TURN
         deadline = time.monotonic() + PATIENCE_SECONDS
         while len(self.stored) < self.steps + AHEAD:
-            if time.monotonic() > deadline:
-                raise SystemExit(f"only {len(self.stored)} of {self.steps} steps have a snapshot")
-            time.sleep(POLL_SECONDS)
-            for path in sorted(set(self.trace.glob("*/*/snapshot-*.h5")) - self.stored):
-                if self.syncs:
-                    with path.open("rb") as file:
-                        os.fsync(file.fileno())
-                self.stored.add(path)
+            path = self.trace / f"attempt-0/rank-0/snapshot-{len(self.stored):09}.h5"
+            while not path.exists():
+                if time.monotonic() > deadline:
+                    raise SystemExit(f"only {len(self.stored)} of {self.steps} steps have a snapshot")
+                time.sleep(POLL_SECONDS)
+            if self.syncs:
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+            self.stored.append(path)
         self.wait_until_ready()
 
 
@@ -56,26 +58,28 @@ def disk_seconds(snapshot: Path, scratch: Path, syncs: bool) -> float:
     return statistics.median(times)
 
 
-def compare(options: Options, scratch: Path, syncs: bool) -> None:
+def compare(options: Options, scratch: Path, syncs: bool, threads: int) -> None:
     turns = options.turns or TURNS
     steps = (WARM_UP + turns) * STEPS_PER_TURN
     job = options.job("wide", steps, STEPS_PER_TURN)
     longer = options.job("wide", steps + 1, STEPS_PER_TURN)  # a snapshot is taken at the top of a step
     record = [options.steptrace, "record", "-o", scratch / "run", "--snapshot-every", 1, "--", *longer]
-    ours = Recording("steptrace", record, turns, trace=scratch / "run", syncs=syncs)
-    plain, peers = Player("no snapshots", job, turns), []
+    team = {"OMP_NUM_THREADS": str(threads)}
+    ours = Recording("steptrace", record, turns, team, trace=scratch / "run", syncs=syncs)
+    plain, peers = Player("no snapshots", job, turns, team), []
     for name in filter(options.wants, PEERS):
         variables = {
             "BENCH_FOLDER": str(scratch / name),
             "BENCH_SYNCS": "yes" * syncs,
             "RANK": "0",
             **rendezvous(1),
+            **team,
         }
         peers.append(Player(name, [*job, "--peer", name], turns, variables, log=scratch / f"{name}.log"))
     take_turns([plain, ours, *peers], WARM_UP)
     if plain.failed or ours.failed:
         raise SystemExit("the job failed")
-    last = max(ours.stored)
+    last = ours.stored[-1]
     say("a snapshot", f"{last.stat().st_size / 1e6:.0f} MB")
     say("writing it alone", f"{disk_seconds(last, scratch, syncs) * 1e3:.0f} ms")
     for player in (plain, ours, *peers):
@@ -91,7 +95,10 @@ def compare(options: Options, scratch: Path, syncs: bool) -> None:
 
 
 def measure(options: Options, scratch: Path) -> None:
-    for syncs in (False, True):
-        print(" synced to the disk" if syncs else " into the page cache", flush=True)
+    """A job on a GPU leaves cores free anyway."""
+    cores = len(os.sched_getaffinity(0))
+    teams = {"a core left free": max(1, cores - 1)} | ({} if ON_GPU else {"the job on every core": cores})
+    for (name, threads), syncs in itertools.product(teams.items(), (False, True)):
+        print(f" {'synced to the disk' if syncs else 'into the page cache'}, with {name}", flush=True)
         with tempfile.TemporaryDirectory(dir=scratch) as own:
-            compare(options, Path(own), syncs)
+            compare(options, Path(own), syncs, threads)

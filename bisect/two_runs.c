@@ -259,6 +259,15 @@ static bool holds_failed_call(const search *self, st_origin origin)
     return call && st_outermost_event(flow->log, call) == origin.entry;
 }
 
+static bool reads_unwritten(const search *self, st_origin origin)
+{
+    const st_flow *flow = &self->divergence->sides[origin.side].flow;
+    ST_EACH_VALUE (read, flow->log, origin.entry)
+        if (origin.side == ST_BAD && read->role == STEPTRACE_READ && st_unfilled_allocation(flow, read))
+            return true;
+    return false;
+}
+
 /* Where the origin is memory that no event accounts for, or a call that failed, the bad run alone may say
  * why. */
 static bool look_for_bug(search *self, st_origin origin, const st_entry *point, bool *found, st_error *error)
@@ -266,7 +275,7 @@ static bool look_for_bug(search *self, st_origin origin, const st_entry *point, 
     *found = false;
     if (origin.kind != ST_ORIGIN_UNSEEN && origin.kind != ST_ORIGIN_OPERAND &&
         !has_changed_unseen(self, origin) && !holds_failed_call(self, origin) &&
-        !(origin.entry->flags & (STEPTRACE_FAILED | STEPTRACE_UNWRITTEN)))
+        !reads_unwritten(self, origin) && !(origin.entry->flags & (STEPTRACE_FAILED | STEPTRACE_UNWRITTEN)))
         return true;
     return st_look_behind(&self->windows[ST_BAD], &self->divergence->sides[ST_BAD].flow, NULL, point,
                           self->verdict, 0, found, error);

@@ -53,6 +53,7 @@ def test_verdict_is_exact(tmp_path, name):
         (1, "uninitialised_read-9"),  # the buffer is read in step 0
         (1, "exception-10"),  # the wrong shapes hold a routine overflow
         (1, "replica_drift-10"),  # the scaler skips the step in which the rate is set
+        (2, "uninitialised_read-1"),  # the good run has fresh memory of that size too
         (1, "library_error-3"),  # the operator around the call has other arguments
     ],
 )

@@ -50,7 +50,7 @@ _SEQUENCE, _MAPPING, _FUNCTION, _CLASS = Sort.SEQUENCE, Sort.MAPPING, Sort.FUNCT
 class History:
     """What one path has held so far."""
 
-    __slots__ = ("children", "first", "functions", "keep", "last", "quiet", "varied", "version")
+    __slots__ = ("children", "first", "functions", "keep", "last", "quiet", "shut", "varied", "version")
 
     def __init__(self) -> None:
         self.first: Any = _UNSEEN
@@ -60,6 +60,7 @@ class History:
         self.children: dict[object, History] = {}
         self.keep = _CHANGES
         self.quiet: dict[object, object] = {}  # under `keep`, a child is SAME while it is this very object
+        self.shut: Any = None  # a type that is never entered, or a weak reference to a model that is known
         self.functions: list[object] = []  # among those, which stay so only while they have no attributes
 
     def child(self, key: object) -> "History":
@@ -122,7 +123,12 @@ class Encoder:
     def _child(self, key: object, value: Any, parent: History, path: str, keep: Keep, depth: int) -> Node:
         if keep is _ALL:  # no history is asked
             return self.encode(value, parent, path, keep, depth + 1)
-        node = self.encode(value, parent.child(key), path, keep, depth + 1)
+        history = parent.children.get(key) or parent.child(key)
+        shut = history.shut
+        if shut is type(value) or (type(shut) is weakref.ref and shut() is value):
+            return SAME
+        history.shut = None
+        node = self.encode(value, history, path, keep, depth + 1)
         if node is SAME and _is_inert(value):
             parent.quiet[key] = value
             if type(value) is types.FunctionType and not value.__dict__:
@@ -140,6 +146,7 @@ class Encoder:
         self._budget -= 1
         if sort is _OPAQUE or depth > MAX_DEPTH or self._budget < 0:
             history.varied = True
+            history.shut = type(value) if sort is _OPAQUE else None
             return SAME
         if sort is _TENSOR or sort is Sort.ARRAY:
             return self._tensor(value, history, path, keep)
@@ -162,12 +169,14 @@ class Encoder:
     def _object(self, value: Any, sort: Sort, history: History, path: str, keep: Keep, depth: int) -> Node:
         if sort is Sort.SCHEDULER or (sort is Sort.MODULE and first_parameter(value) is not None):
             self.roots.append(value)
+            history.shut = weakref.ref(value)
             return SAME
         in_batch = keep is _ALL and not self.is_state
         if sort is _FUNCTION or sort is _CLASS:
             enter = keep is _CHANGES and _sites.is_user_module(value.__module__)
         elif sort is Sort.FOREIGN:
             enter = in_batch
+            history.shut = type(value)
         else:
             enter = (in_batch or keep is not _ALL) and (self.deep or sort is not Sort.DATASET)
         if not enter:
@@ -271,8 +280,10 @@ def _is_inert(value: Any) -> bool:
     kind = type(value)
     if kind in _KEYS:
         return bool(value == value)  # a NaN counts as changed
+    if kind is tuple:
+        return _KEYS.issuperset(map(type, value)) and all(map(_is_inert, value))
     if kind is types.FunctionType:  # History watches for its first attribute
-        if value.__closure__ or value.__defaults__ or value.__kwdefaults__:
+        if value.__closure__ or value.__kwdefaults__ or not _is_inert(value.__defaults__):
             return False
         return not value.__dict__ or not _sites.is_user_module(value.__module__)
     return not _sites.is_user_module(value.__module__) if issubclass(kind, type) else kind is types.ModuleType

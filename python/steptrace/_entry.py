@@ -2,29 +2,34 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterable
-from itertools import repeat
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from . import _device, _memory, _native
 from ._native import Kind, Phase, Role, encode
-from ._rows import Rows, label
+from ._rows import Bunch, Rows, label
 from ._sites import NOWHERE, Site
 
 
 class Value(NamedTuple):
     name: str
     role: Role
-    content: object  # whatever _memory.of takes
+    content: object  # a Bunch, or whatever _memory.of takes
     flags: int = _native.STORE
 
 
-_as_value: Callable[[Any], Value] = functools.partial(tuple.__new__, Value)
+def values_of(names: list[str], role: Role, tensors: Sequence[object], flags: int) -> list[Value]:
+    """One value stands for them all, until `spread`."""
+    return [Value("", role, Bunch(names, tensors), flags)] if names else []
 
 
-def values_of(names: Iterable[str], role: Role, contents: Iterable[object], flags: int) -> list[Value]:
-    """Many at once, without a call of Python for each."""
-    return list(map(_as_value, zip(names, repeat(role), contents, repeat(flags), strict=False)))
+def spread(values: Iterable[Value]) -> Iterator[Value]:
+    for value in values:
+        if type(value.content) is Bunch:
+            for name, tensor in zip(*value.content, strict=True):
+                yield Value(name, value.role, tensor, value.flags)
+        else:
+            yield value
 
 
 @functools.lru_cache(4096)
@@ -61,19 +66,22 @@ class Entry:
 
     def add(self, values: Iterable[Value], store: bool = True) -> "Entry":
         """Without `store`, only text and generators keep their bytes."""
-        kept = -1 if store else ~_native.STORE
+        self._pack(values, -1 if store else ~_native.STORE)
+        self.rows.send()
+        return self
+
+    def _pack(self, values: Iterable[Value], kept: int) -> None:
         rows, is_watched = self.rows, Entry.on_use is not None
         content: Any
         for name, role, content, flags in values:
             kind = type(content)
-            if kind is str:
-                rows.add_text(label(name), role, content, flags)
-            elif kind is _memory.Memory and content.dtype == b"state":
-                rows.add(label(name), role, content, -1, flags)
+            if kind is str or (kind is _memory.Memory and content.dtype == b"state"):
+                rows.add_frozen(name, role, content, flags)
+            elif kind is Bunch:
+                if is_watched or not rows.add_bunch(role, content, flags & kept):
+                    self._pack(spread([Value(name, role, content, flags)]), kept)
             elif is_watched or not rows.add_plain(label(name), role, content, -1, flags & kept):
                 self._add_any(label(name), role, _memory.of(content), flags, kept)
-        self.rows.send()
-        return self
 
     def _add_any(self, name: bytes, role: Role, memory: _memory.Memory | None, flags: int, kept: int) -> None:
         if memory is None:

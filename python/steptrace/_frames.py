@@ -14,13 +14,15 @@ _KNOWN_LAYOUT = sys.version_info < (3, 14) and object.__basicsize__ == 16
 _INTERPRETER_FRAME, _STACK_TOP, _LOCALS_AND_STACK = 24, 64, 72
 
 
-def _store_locals(frame: FrameType) -> None:
-    ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+if not _HAS_WRITE_THROUGH_LOCALS:
+    _locals_to_fast = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int)(
+        ("PyFrame_LocalsToFast", ctypes.pythonapi)
+    )
 
 
 def _release(frame: FrameType, copy: dict[str, Any]) -> None:
     """Before 3.13 f_locals is a lasting copy, which would keep alive what the job deletes."""
-    _store_locals(frame)
+    _locals_to_fast(frame, 0)
     if sys.getrefcount(copy) <= 4:  # the frame, our caller and this call: the job kept no locals()
         code = frame.f_code
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):

@@ -1,6 +1,6 @@
 """Each step's gradient norm, for reports. A replay neither logs nor compares it."""
 
-from itertools import repeat
+from itertools import filterfalse
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ class Gradients:
     def _log(self, source: str, tensors: list[torch.Tensor]) -> None:
         if self._replaying or not tensors or not _native.wanted():
             return
-        values = values_of(repeat("gradient"), Role.GRADIENT, tensors, 0)
+        values = values_of(["gradient"] * len(tensors), Role.GRADIENT, tensors, 0)
         Entry(Kind.GRADIENTS, source, phase=Phase.UPDATE).add(values).commit()
 
     @guarded
@@ -42,5 +42,6 @@ class Gradients:
     @guarded
     def measure(self, optimizer: Any) -> None:
         if not self._replaying and self._known_in != _native.step():
-            held = (each.grad for group in getattr(optimizer, "param_groups", ()) for each in group["params"])
-            self._log("", [each for each in held if each is not None and not _in_flight.holds(each)])
+            groups = getattr(optimizer, "param_groups", ())
+            held = [found for group in groups for each in group["params"] if (found := each.grad) is not None]
+            self._log("", held if _in_flight.is_empty() else list(filterfalse(_in_flight.holds, held)))

@@ -1,6 +1,5 @@
 """A named group of Python values that is saved and restored as one tree."""
 
-import contextlib
 import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,14 +22,16 @@ class Holder(NamedTuple):
     def observe(self, encoder: Encoder, history: History, keep: Keep) -> None:
         patch, rest = {}, self.members
         if self.batch:
-            data = {name: value for name, value in rest.items() if name in self.batch}
-            rest = {name: value for name, value in rest.items() if name not in self.batch}
+            rest = rest.copy()
+            data = {name: rest.pop(name) for name in filter(self.batch.__contains__, self.members)}
             patch = encoder.members(data, History(), self.name, Keep.ALL)
         if rest:
             patch |= encoder.members(rest, history, self.name, keep)
         if patch:
-            with contextlib.suppress(ValueError):  # an integer too long to print
+            try:
                 encoder.values.append(Value(self.name, encoder.role, _dump(patch)))
+            except ValueError:  # an integer too long to print
+                return
 
     def observe_whole(self, role: Role, is_state: bool = True) -> list[Value]:
         encoder = Encoder(role, is_state=is_state)

@@ -47,7 +47,7 @@ class Memo:
         if known is not None and known[0] == key and _in_flight.is_empty():
             _, paths, places, tree = known
             return [
-                *values_of(paths, Role.MOMENT, map(tensors.__getitem__, places), STORE | LONG_LIVED),
+                *values_of(paths, Role.MOMENT, list(map(tensors.__getitem__, places)), STORE | LONG_LIVED),
                 tree,
             ]
         is_whole = _in_flight.is_empty()

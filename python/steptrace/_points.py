@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from . import _device, _memory, _native, _sites
-from ._entry import Entry, Value
+from ._entry import Entry, Value, spread
 from ._holder import Holder, batch_holder
 from ._loops import Loop
 from ._merge import Merger
@@ -89,7 +89,7 @@ class Points:
         values = state.observe()
         entry.add(values + state.observe_passing() + self.randomness.observe() + variables).commit()
         if not self._replaying:
-            tensors = (each.content for each in values if isinstance(each.content, torch.Tensor))
+            tensors = (each.content for each in spread(values) if isinstance(each.content, torch.Tensor))
             _device.lend_to_snapshot(map(_memory.local_part, tensors))
 
     def top(self, frame: FrameType, loop: Loop, is_boundary: bool) -> None:

@@ -2,15 +2,43 @@
 
 import functools
 import struct
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from itertools import chain
+from operator import attrgetter, gt
+from typing import Any, NamedTuple
 
 import torch
 
 from . import _device, _memory, _native
 from ._memory import Memory
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 _VIEW_SIZE = _native.VIEW.size
+_ADDRESS = struct.Struct("P")
+_ADDRESS_AT = struct.calcsize(_native.VIEW.format.partition("P")[0])
+_form_of = attrgetter("shape", "dtype", "device")
+
+
+class Bunch(NamedTuple):
+    """Tensors that come again in every step, such as a model's weights."""
+
+    names: list[str]
+    tensors: Sequence[Any]
+
+
+class _Template(NamedTuple):
+    """A bunch's rows, before and after each address."""
+
+    forms: object
+    heads: list[bytes]
+    tails: list[bytes]
+    floors: list[int]  # the addresses that freed tensors would have
+    on_device: int | None  # the place of any such tensor
+
+
+_templates: dict[tuple[int, str], _Template] = {}  # by role and first name
+_MOST_TEMPLATES = 64
+_LONGEST_KEPT = 1 << 16
 
 
 @functools.cache
@@ -78,6 +106,30 @@ class Rows:
         self._owners.append(tensor)
         return True
 
+    def add_bunch(self, role: int, bunch: Bunch, flags: int) -> bool:
+        """`add_plain` for all or for none, without a call of Python for each."""
+        names, tensors = bunch
+        if _memory.storages.active or not _PLAIN.issuperset(map(type, tensors)):
+            return False
+        try:
+            addresses = list(map(torch.Tensor.data_ptr, tensors))
+            strides = list(map(torch.Tensor.stride, tensors))
+            offsets = list(map(torch.Tensor.storage_offset, tensors))
+            forms = names, flags, list(map(_form_of, tensors)), strides, offsets
+        except RuntimeError:
+            return False
+        template = _templates.get((role, names[0]))
+        if template is None or template.forms != forms:
+            template = _make_template(role, bunch, flags, forms)
+        if template is None or not all(map(gt, addresses, template.floors)):
+            return False
+        if template.on_device is not None and not _device.is_reachable(tensors[template.on_device]):
+            return False
+        rows = zip(template.heads, map(_ADDRESS.pack, addresses), template.tails, strict=True)
+        self._parts += chain.from_iterable(rows)
+        self._owners += tensors
+        return True
+
     def add(self, name: bytes, role: int, memory: Memory, item: int, flags: int) -> None:
         dtype, size, address, layout, number, offset, owner, own_flags = memory
         count = len(layout) // 2
@@ -87,19 +139,21 @@ class Rows:
         self._parts += view, name, b"\0", dtype, b"\0"
         self._owners.append(owner)
 
-    def add_text(self, name: bytes, role: int, text: str, flags: int) -> None:
-        data = _native.encode(text)
-        view = _packer(1).pack(
-            _VIEW_SIZE, role, flags, 1, 1, -1, _memory.address_of(data), 0, 0, len(data), 1
-        )
-        self._parts += view, name, b"\0text\0"
-        self._owners.append(data)
+    def add_frozen(self, name: str, role: int, content: str | Memory, flags: int) -> None:
+        """Text or a generator's state, which is often what it was at the last point."""
+        is_short = type(content) is not str or len(content) < _LONGEST_KEPT
+        row, owner = (_frozen_row if is_short else _frozen_row.__wrapped__)(name, role, content, flags)
+        self._parts.append(row)
+        self._owners.append(owner)
+
+    def take(self) -> bytes:
+        rows = b"".join(self._parts)
+        self._parts.clear()
+        return rows
 
     def send(self) -> None:
         """Tensors on the host are digested now."""
-        if self._parts:
-            rows = b"".join(self._parts)
-            self._parts.clear()
+        if rows := self.take():
             _native.add_rows(self._entry, rows, len(rows))
 
     def send_passing(self, name: bytes, role: int, memory: Memory, flags: int) -> None:
@@ -107,3 +161,27 @@ class Rows:
         self.add(name, role, memory, -1, flags)
         self.send()
         self._owners.pop()
+
+
+def _make_template(role: int, bunch: Bunch, flags: int, forms: object) -> _Template | None:
+    heads, tails, rows = [], [], Rows(None)
+    for name, tensor in zip(*bunch, strict=True):
+        if not rows.add_plain(label(name), role, tensor, -1, flags):
+            return None
+        row = rows.take()
+        heads.append(row[:_ADDRESS_AT])
+        tails.append(row[_ADDRESS_AT + _ADDRESS.size :])
+    floors = [each.storage_offset() * each.itemsize for each in bunch.tensors]
+    on_device = next((at for at, each in enumerate(bunch.tensors) if not _device.is_on_host(each)), None)
+    if len(_templates) >= _MOST_TEMPLATES:
+        _templates.clear()
+    made = _templates[role, bunch.names[0]] = _Template(forms, heads, tails, floors, on_device)
+    return made
+
+
+@functools.lru_cache(64)
+def _frozen_row(name: str, role: int, content: str | Memory, flags: int) -> tuple[bytes, object]:
+    memory = _memory.of_bytes(_native.encode(content), b"text") if isinstance(content, str) else content
+    rows = Rows(None)
+    rows.add(label(name), role, memory, -1, flags)
+    return rows.take(), memory.owner

@@ -11,7 +11,7 @@ import torch
 
 from . import _deepspeed, _in_flight, _lengths, _memory, _native_adam, _replicas, _shards
 from ._encode import Encoder, History, Keep
-from ._entry import Value, values_of
+from ._entry import Value, spread, values_of
 from ._flats import FlatState
 from ._holder import Holder
 from ._merge import Merger
@@ -175,11 +175,16 @@ class State:
         equal = _replicas.find(self.modules, [each for _, each in self.engines], parameters)
         parts = _shards.own_parts(parameters)
         if not equal:
-            return values_of(map(_name_in, named), Role.WEIGHT, parts, STORE | LONG_LIVED)
+            return values_of(list(map(_name_in, named)), Role.WEIGHT, parts, STORE | LONG_LIVED)
         return [
             Value(name, Role.WEIGHT, part, STORE | LONG_LIVED | REPLICATED * (id(each) in equal))
             for (name, each), part in zip(named, parts, strict=True)
         ]
+
+    def _observe_buffers(self) -> list[Value]:
+        are_set = [each is not None for each in self._contents.buffers]
+        names, buffers = compress(self._tree.buffers, are_set), compress(self._contents.buffers, are_set)
+        return values_of(list(names), Role.BUFFER, list(buffers), STORE | LONG_LIVED)
 
     def _observe_loss_scales(self) -> list[Value]:
         """As tensors, whose value a record shows without its bytes. The first has no engine in its name."""
@@ -199,14 +204,13 @@ class State:
         if self.engines:
             values += [value for flat in self._flats for value in flat.observe()]
         if self._tree.buffers:
-            buffers = values_of(self._tree.buffers, Role.BUFFER, self._contents.buffers, STORE | LONG_LIVED)
-            values += [each for each in buffers if each.content is not None]
+            values += self._observe_buffers()
         for name, optimizer in self._optimizers:
             values += self._observe_moments(name, optimizer)
         for role, holder in self._holders():
             values += holder.observe_whole(role)
         if not _in_flight.is_empty():
-            values = [each for each in values if not _in_flight.holds(each.content)]
+            values = [each for each in spread(values) if not _in_flight.holds(each.content)]
         if self.engines:
             values += self._observe_loss_scales()
         if self._roots.tracked:
