@@ -148,7 +148,17 @@ static st_cause prefer_forward(const st_search *self, st_cause cause)
     return cause;
 }
 
-/* Native code that hands on a NaN which an operator made earlier in the step is not its cause. */
+static bool is_read_before(const st_flow *flow, const st_value *write, const st_entry *end)
+{
+    for (const st_entry *entry = st_flow_owner(flow, write) + 1; entry < end; entry++)
+        ST_EACH_VALUE (read, flow->log, entry)
+            if (read->role == STEPTRACE_READ && read->storage == write->storage)
+                return true;
+    return false;
+}
+
+/* Native code that hands on a NaN which an operator made earlier in the step is not its cause. A NaN that
+ * other operators took up, as in a metric, needs no such reader to explain it. */
 static st_cause see_through_native_code(const st_search *self, st_cause cause)
 {
     const st_log *log = &self->window.replay.log;
@@ -165,7 +175,8 @@ static st_cause see_through_native_code(const st_search *self, st_cause cause)
                 write->role == STEPTRACE_WRITE && write->summary.nans + write->summary.positive_infinities
                     ? st_taint_cause(self->taint, write)
                     : (st_cause){0};
-            if (earlier.kind != ST_CAUSE_OPERATOR || earlier.taint != self->taint)
+            if (earlier.kind != ST_CAUSE_OPERATOR || earlier.taint != self->taint ||
+                is_read_before(&self->taint->flow, write, cause.entry))
                 continue;
             st_verdict_note(self->verdict, st_format("Not observed: from there, the number seems to pass "
                                                      "through NumPy or native code to %s:%d.",

@@ -5,6 +5,7 @@
 #include "bisect/ranks/standstill.h"
 #include "store/cursor.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -109,6 +110,47 @@ static bool paths_of_steps(st_path_taken *paths, const side *own, int64_t step)
     return true;
 }
 
+static int64_t calls_in_fork(const st_fork *fork, const st_path_taken *path, int at, const char *channel)
+{
+    int64_t count = 0;
+    for (const st_entry *entry = path->lines.items[fork->branch[at]];
+         entry < path->lines.items[fork->end[at]]; entry++)
+        count += is_in_channel(path->log, entry, channel);
+    return count;
+}
+
+/* A call that one turn of a loop skips is made up for by the next turn's, so the ranks seem to part only
+ * where the loop ends. This finds the branch since which one of them has been ahead. */
+static void move_to_first_lead(st_finding *finding, const side *sides, const char *const *names)
+{
+    if (!sides[0].call || !sides[1].call || sides[0].call->step != sides[1].call->step)
+        return;
+    st_path_taken paths[2];
+    for (int i = 0; i < 2; i++) {
+        const st_entry *call = sides[i].call;
+        const st_entry *start =
+            call->step ? st_find_entry(sides[i].log, call->step - 1, STEPTRACE_UPDATE) : NULL;
+        paths[i] = st_path_between(sides[i].log, start, call);
+    }
+    const char *channel = st_log_text(sides[0].log, sides[0].call->module);
+    st_forks forks = st_find_forks(paths);
+    const st_fork *found = NULL;
+    int64_t lead = 0;
+    for (const st_fork *fork = forks.items; fork < forks.items + forks.count; fork++) {
+        if (fork->branch[0] == ST_NONE || !fork->rejoins)
+            continue;
+        found = lead ? found : fork;
+        lead += calls_in_fork(fork, &paths[0], 0, channel) - calls_in_fork(fork, &paths[1], 1, channel);
+    }
+    if (lead) {
+        st_strings_free(&finding->details);
+        st_describe_fork(finding, found, paths, names);
+    }
+    free(forks.items);
+    free(paths[0].lines.items);
+    free(paths[1].lines.items);
+}
+
 /* Stages of a pipeline run different code, so there a rank is compared with its own past. */
 static bool find_branch(st_search *self, st_finding *finding, const side *sides, const st_entry **raised)
 {
@@ -125,8 +167,13 @@ static bool find_branch(st_search *self, st_finding *finding, const side *sides,
         return true;
     if (involves_peers)
         return false;
+    const char *names[] = {sides[0].name.text, sides[1].name.text};
     paths_of_ranks(paths, sides, &standstill->traffic);
-    return place_at_fork(finding, paths, (const char *[]){sides[0].name.text, sides[1].name.text}, raised);
+    bool is_placed = place_at_fork(finding, paths, names, raised);
+    if (is_placed && finding->source.code &&
+        fnmatch("@(for|while) *", finding->source.code, FNM_EXTMATCH) == 0)
+        move_to_first_lead(finding, sides, names);
+    return is_placed;
 }
 
 /* False unless the replay led both to the recorded calls. */

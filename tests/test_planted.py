@@ -54,6 +54,8 @@ def test_verdict_is_exact(tmp_path, name):
         (1, "exception-10"),  # the wrong shapes hold a routine overflow
         (1, "replica_drift-10"),  # the scaler skips the step in which the rate is set
         (2, "uninitialised_read-1"),  # the good run has fresh memory of that size too
+        (2, "collective_mismatch-4"),  # the next layer's call takes the skipped one's place
+        (2, "unseen_write-5"),  # an evaluation has just made a NaN
         (1, "library_error-3"),  # the operator around the call has other arguments
     ],
 )
