@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import mmap
 import os
 import statistics
 import subprocess
@@ -91,3 +92,10 @@ class Watched:
                 time.sleep(seconds)
         finally:
             self.process.terminate()
+
+
+def warm_free_pages(size: int) -> None:
+    """A virtual machine may give its free pages to the host. Whoever touches them next pays several times a write."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)

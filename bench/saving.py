@@ -8,11 +8,13 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gauges import MIB, warm_free_pages
 from launch import Options, rendezvous, say, say_target
 from turns import Player, Ratio, take_turns
 
 PEERS = ["async_save, thread", "async_save, 4 threads", "async_save, process"]
 TURNS, WARM_UP, STEPS_PER_TURN, TARGET = 4, 1, 10, 1.5
+ROOM_FOR_A_TURN = 3072 * MIB
 POLL_SECONDS, PATIENCE_SECONDS = 0.002, 60
 ON_GPU = os.environ.get("SUITE_DEVICE") == "cuda"
 AHEAD = 0 if ON_GPU else 1  # there, the snapshot at the top of a step is finished during that step
@@ -47,6 +49,7 @@ class Recording(Player):
 def disk_seconds(snapshot: Path, scratch: Path, syncs: bool) -> float:
     """To write that many bytes, with nothing else running."""
     data, times = snapshot.read_bytes(), []
+    warm_free_pages(MIB + len(data) * STEPS_PER_TURN)
     for number in range(STEPS_PER_TURN):
         began = time.perf_counter()
         with (scratch / f"plain-{number}").open("wb") as file:
@@ -76,7 +79,7 @@ def compare(options: Options, scratch: Path, syncs: bool, threads: int) -> None:
             **team,
         }
         peers.append(Player(name, [*job, "--peer", name], turns, variables, log=scratch / f"{name}.log"))
-    take_turns([plain, ours, *peers], WARM_UP)
+    take_turns([plain, ours, *peers], WARM_UP, lambda: warm_free_pages(MIB if options.tiny else ROOM_FOR_A_TURN))
     if plain.failed or ours.failed:
         raise SystemExit("the job failed")
     last = ours.stored[-1]

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gauges import MIB, job, recording, say_ratio
+from gauges import MIB, job, recording, say_ratio, warm_free_pages
 
 SIZE, TENSORS, WARM_UP, TURNS = 512 * MIB, 128, 4, 11
 
@@ -59,8 +59,10 @@ def take_turns(trace: Path) -> None:
     for _ in range(WARM_UP + TURNS):
         state[:] += 1
         copying = timed(lambda: ctypes.memmove(copy.ctypes.data, state.ctypes.data, SIZE))
+        warm_free_pages(3 * SIZE)
         turns.append([copying, timed(stage), timed(await_file)])
         time.sleep(0.3)  # the recorder removes an older snapshot, as is done here
+        warm_free_pages(3 * SIZE)
         turns[-1].append(timed(write))
         if len(plain) > 2:
             plain.pop(0).unlink()

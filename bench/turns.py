@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -150,7 +150,7 @@ def started(players: Sequence[Player]) -> Iterator[None]:
             player.finish()
 
 
-def take_turns(players: Sequence[Player], warm_up: int) -> None:
+def take_turns(players: Sequence[Player], warm_up: int, before_turn: Callable[[], None] = lambda: None) -> None:
     """The order reverses with each round. A player that fails drops out."""
     with started(players):
         for turn in range(-warm_up, max(player.turns for player in players)):
@@ -159,6 +159,7 @@ def take_turns(players: Sequence[Player], warm_up: int) -> None:
             began = time.perf_counter()
             playing = [player for player in players if turn < player.turns and not player.failed]
             for player in playing[:: -1 if turn % 2 else 1]:
+                before_turn()
                 player.take_turn(turn)
             if turn >= 0 and time.perf_counter() - began > SLOW_ROUND_SECONDS:
                 times = (f"{each.name} {each.times[-1]:.2f} s" for each in playing if not each.failed)
