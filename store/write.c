@@ -10,9 +10,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum {
+    PIPE_BYTES = 1 << 20 /* sendfile's own pipe holds 64 KiB, which halves the rate */
+};
 
 static bool write_attribute(hid_t file, const char *name, hid_t type, const void *value)
 {
@@ -136,16 +139,29 @@ typedef struct {
     const st_source_file *source;
 } blob_source;
 
+static ssize_t move(int from, off_t *at, int to, off_t size)
+{
+    errno = ENODATA;
+    return TEMP_FAILURE_RETRY(splice(from, at, to, NULL, (size_t)size, 0));
+}
+
 static bool copy_range(int to, blob_source from, uint64_t offset, uint64_t size)
 {
     if (size == 0 || !from.source)
         return size == 0 || st_write_all(to, from.bytes + offset, size);
-    for (off_t at = (off_t)offset, end = (off_t)(offset + size); at < end;) {
-        errno = ENODATA;
-        if (TEMP_FAILURE_RETRY(sendfile(to, from.source->file, &at, (size_t)(end - at))) <= 0)
-            return false;
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return false;
+    fcntl(ends[1], F_SETPIPE_SZ, PIPE_BYTES);
+    ssize_t moved = 1;
+    for (off_t at = (off_t)offset, end = (off_t)(offset + size); at < end && moved > 0;) {
+        moved = move(from.source->file, &at, ends[1], end - at);
+        for (ssize_t held = moved; held > 0 && moved > 0; held -= moved)
+            moved = move(ends[0], NULL, to, held);
     }
-    return true;
+    close(ends[0]);
+    close(ends[1]);
+    return moved > 0;
 }
 
 /* The bulk goes around HDF5, at the speed of write(2) and with a plain errno. Neighbours go in one call. */
