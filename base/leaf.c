@@ -228,8 +228,7 @@ void ST_COPYING_NAME(const void *bytes, void *copy, st_number number, st_leaf *l
     bool has_path = false;
     for (size_t at = 0; at < ST_LEAF_SIZE; at += ST_LEAF_BLOCK) {
         stream_block((char *)copy + at, (const char *)bytes + at);
-        has_path =
-            add_numbers(&sums, (const char *)bytes + at, ST_LEAF_BLOCK, number, NULL);
+        has_path = add_numbers(&sums, (const char *)bytes + at, ST_LEAF_BLOCK, number, NULL);
         XXH3_64bits_update(&state, (const char *)bytes + at, ST_LEAF_BLOCK);
     }
 #ifdef __AVX__

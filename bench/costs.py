@@ -27,6 +27,7 @@ class Model:
     warm_up: int = 2  # of a recording, whose first steps all have snapshots
     steps_per_turn: int = 1
     ranks: int = 1
+    room: int = 0  # the memory that a step takes and frees again
     one_thread: bool = False
     recording_target: float | None = None
     replay_target: float | None = None
@@ -36,7 +37,7 @@ class Model:
 
 SMALL = Model("small", 40, 4, warm_up=6, steps_per_turn=50, one_thread=True)
 MODELS = {
-    "distilgpt2": Model("distilgpt2", 12, 4, recording_target=1.02, replay_target=1.15),
+    "distilgpt2": Model("distilgpt2", 30, 8, room=4 << 30, recording_target=1.02, replay_target=1.15),
     "small": SMALL,
     "2ms": dataclasses.replace(SMALL, replay_turns=0, recording_target=1.5, step_seconds=0.002),
     "fsdp2": Model("fsdp2", 30, 6, warm_up=6, ranks=2, one_thread=True),
@@ -105,7 +106,7 @@ class Comparison:
 
     def play(self, players: list[Player], warm_up: int) -> dict[str, Ratio]:
         """The first two players are the plain job and ours."""
-        take_turns(players, warm_up)
+        take_turns(players, warm_up, 0 if self.options.tiny else self.model.room)
         plain, ours = players[:2]
         if plain.failed or ours.failed:
             raise SystemExit(f"{ours.output}{self.model.name} failed, plain or as {ours.name}")
@@ -128,6 +129,7 @@ class Comparison:
         if shown["steps"] != first + turns * model.steps_per_turn:
             raise SystemExit(f"the recording gave up after {shown['steps']} steps: {shown['notes']}")
         say("snapshots in timed steps", sum(step > first for step in shown["snapshots"]))
+        say("records, by show", f"at least {shown['overhead']['records']:.2%} of the job's time")
         if model.recording_target:
             say_target(f"recording at most {model.recording_target}x", ratio.total <= model.recording_target)
 

@@ -98,4 +98,4 @@ def warm_free_pages(size: int) -> None:
     """A virtual machine may give its free pages to the host. Whoever touches them next pays several times a write."""
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_HUGEPAGE)
-        memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+        memory[:: mmap.PAGESIZE] = bytes(-(-size // mmap.PAGESIZE))

@@ -49,7 +49,7 @@ class Recording(Player):
 def disk_seconds(snapshot: Path, scratch: Path, syncs: bool) -> float:
     """To write that many bytes, with nothing else running."""
     data, times = snapshot.read_bytes(), []
-    warm_free_pages(MIB + len(data) * STEPS_PER_TURN)
+    warm_free_pages(len(data) * STEPS_PER_TURN)
     for number in range(STEPS_PER_TURN):
         began = time.perf_counter()
         with (scratch / f"plain-{number}").open("wb") as file:
@@ -79,7 +79,7 @@ def compare(options: Options, scratch: Path, syncs: bool, threads: int) -> None:
             **team,
         }
         peers.append(Player(name, [*job, "--peer", name], turns, variables, log=scratch / f"{name}.log"))
-    take_turns([plain, ours, *peers], WARM_UP, lambda: warm_free_pages(MIB if options.tiny else ROOM_FOR_A_TURN))
+    take_turns([plain, ours, *peers], WARM_UP, 0 if options.tiny else ROOM_FOR_A_TURN)
     if plain.failed or ours.failed:
         raise SystemExit("the job failed")
     last = ours.stored[-1]

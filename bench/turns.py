@@ -13,9 +13,11 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from gauges import warm_free_pages
 
 QUIET_POLLS, POLL_SECONDS, LONGEST_BACKLOG = 5, 0.01, 120
 SLOW_ROUND_SECONDS = 5
@@ -150,8 +152,8 @@ def started(players: Sequence[Player]) -> Iterator[None]:
             player.finish()
 
 
-def take_turns(players: Sequence[Player], warm_up: int, before_turn: Callable[[], None] = lambda: None) -> None:
-    """The order reverses with each round. A player that fails drops out."""
+def take_turns(players: Sequence[Player], warm_up: int, room: int = 0) -> None:
+    """The order reverses with each round. A player that fails drops out. A turn takes up to `room` fresh bytes."""
     with started(players):
         for turn in range(-warm_up, max(player.turns for player in players)):
             if turn == 0:
@@ -159,7 +161,8 @@ def take_turns(players: Sequence[Player], warm_up: int, before_turn: Callable[[]
             began = time.perf_counter()
             playing = [player for player in players if turn < player.turns and not player.failed]
             for player in playing[:: -1 if turn % 2 else 1]:
-                before_turn()
+                if room:
+                    warm_free_pages(room)
                 player.take_turn(turn)
             if turn >= 0 and time.perf_counter() - began > SLOW_ROUND_SECONDS:
                 times = (f"{each.name} {each.times[-1]:.2f} s" for each in playing if not each.failed)

@@ -7,20 +7,29 @@
 
 #include <stdlib.h>
 
+/* Whether a value with that role is another in `log`, at a step's first point of that kind. */
+static bool differs_at(const st_log *records, const st_log *log, int64_t step, uint32_t kind, uint16_t role,
+                       bool if_missing)
+{
+    const st_entry *then = st_find_entry(records, step, kind);
+    const st_entry *now = st_find_entry(log, step, kind);
+    for (size_t i = 0; then && now && i < then->value_count; i++) {
+        const st_value *value = &records->values.items[then->first_value + i];
+        if (value->role != role)
+            continue;
+        const st_value *twin = st_value_twin(log, now, records, value, i);
+        if (twin ? !st_value_same(records, value, log, twin) : if_missing)
+            return true;
+    }
+    return false;
+}
+
 bool st_differs_after(const st_fix_run *run, const st_case *recorded, uint16_t role, int64_t step)
 {
-    for (size_t i = 0; i < run->trial.ranks.count; i++) {
-        const st_log *records = &recorded->records.items[i];
-        const st_log *log = &run->trial.ranks.items[i].log;
-        const st_entry *then = st_find_entry(records, step, STEPTRACE_UPDATE);
-        const st_entry *now = st_find_entry(log, step, STEPTRACE_UPDATE);
-        for (size_t at = 0; then && now && at < then->value_count; at++) {
-            const st_value *value = &records->values.items[then->first_value + at];
-            const st_value *twin = st_value_twin(log, now, records, value, at);
-            if (value->role == role && (!twin || !st_value_same(records, value, log, twin)))
-                return true;
-        }
-    }
+    for (size_t i = 0; i < run->trial.ranks.count; i++)
+        if (differs_at(&recorded->records.items[i], &run->trial.ranks.items[i].log, step, STEPTRACE_UPDATE,
+                       role, true))
+            return true;
     return false;
 }
 
@@ -62,27 +71,13 @@ static bool has_fetched(const st_log *log, int64_t step)
     return false;
 }
 
-/* A job that resumed from another checkpoint is elsewhere in its run, whatever batches it draws. */
-static bool counts_otherwise(const st_log *records, const st_log *log, int64_t step)
-{
-    const st_entry *then = st_find_entry(records, step, STEPTRACE_TOP);
-    const st_entry *now = st_find_entry(log, step, STEPTRACE_TOP);
-    for (size_t i = 0; then && now && i < then->value_count; i++) {
-        const st_value *value = &records->values.items[then->first_value + i];
-        const st_value *twin =
-            value->role == STEPTRACE_COUNTER ? st_value_twin(log, now, records, value, i) : NULL;
-        if (twin && !st_value_same(records, value, log, twin))
-            return true;
-    }
-    return false;
-}
-
 /* Some tensors say nothing about which samples these are: one that several steps have, such as a mask of
  * ones; a single number, such as a count of steps; and, beside a loader's batch, what the job may have drawn
  * from the restored generators. */
 static st_data_match match_rank(const st_log *records, const st_log *log, int64_t step)
 {
-    if (counts_otherwise(records, log, step))
+    /* A job that resumed from another checkpoint is elsewhere in its run, whatever batches it draws. */
+    if (differs_at(records, log, step, STEPTRACE_TOP, STEPTRACE_COUNTER, false))
         return ST_OTHER_DATA;
     st_map recorded = index_data(records, 0, INT64_MAX);
     st_map seen = index_data(log, step - 1, INT64_MAX);

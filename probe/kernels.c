@@ -1,9 +1,9 @@
 #include "probe/kernels.h"
 
+#include "base/demangle.h"
 #include "base/digest.h"
 #include "base/map.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,19 +34,6 @@ static void remember(st_map *map, uint64_t key, const void *value)
     pthread_mutex_unlock(&lock);
 }
 
-static const char *demangle(const char *symbol)
-{
-    static char *(*_Atomic function)(const char *, char *, size_t *, int *);
-    if (strncmp(symbol, "_Z", 2) != 0)
-        return symbol;
-    void *library = function ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY);
-    if (library)
-        function =
-            (char *(*)(const char *, char *, size_t *, int *))st_libc_dlsym()(library, "__cxa_demangle");
-    const char *name = function ? function(symbol, NULL, NULL, NULL) : NULL;
-    return name ? name : symbol;
-}
-
 static void describe(st_kernel *kernel, CUfunction handle)
 {
     const st_driver *driver = st_driver_get();
@@ -57,7 +44,8 @@ static void describe(st_kernel *kernel, CUfunction handle)
         return;
     char *copy = symbol ? strdup(symbol) : NULL;
     kernel->symbol = copy ? copy : kernel->symbol;
-    kernel->name = copy ? demangle(copy) : kernel->name;
+    const char *readable = copy ? st_demangle(copy) : NULL;
+    kernel->name = readable ? readable : copy ? copy : kernel->name;
     /* The driver tells no count, so ask until it refuses. */
     st_parameter next;
     for (size_t i = 0; driver->cuFuncGetParamInfo && driver->cuKernelGetParamInfo && i < MOST_PARAMETERS;

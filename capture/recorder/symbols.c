@@ -1,8 +1,8 @@
 #include "capture/recorder/symbols.h"
 
+#include "base/demangle.h"
 #include "base/files.h"
 
-#include <dlfcn.h>
 #include <dwarf.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,21 +12,9 @@ typedef struct {
     int line;
 } place;
 
-/* Loaded on demand, so that the command does not depend on the C++ library. */
-static char *demangle(const char *name)
-{
-    static char *(*convert)(const char *, char *, size_t *, int *);
-    if (strncmp(name, "_Z", 2) != 0)
-        return NULL;
-    void *library = convert ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY);
-    if (library)
-        *(void **)&convert = dlsym(library, "__cxa_demangle");
-    return convert ? convert(name, NULL, NULL, &(int){0}) : NULL;
-}
-
 static void add_known(st_log *known, uint64_t address, const place *at, const char *function)
 {
-    char *readable = demangle(function);
+    char *readable = st_demangle(function);
     st_path file = "";
     if (at->file && at->file[0] != '/' && at->directory)
         st_path_set(file, "%s/%s", at->directory, at->file);
