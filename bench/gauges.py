@@ -95,7 +95,7 @@ class Watched:
 
 
 def warm_free_pages(size: int) -> None:
-    """A virtual machine may give its free pages to the host. Whoever touches them next pays several times a write."""
+    """A virtual machine may hand free pages to its host, and their next user then runs five times slower."""
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_HUGEPAGE)
         memory[:: mmap.PAGESIZE] = bytes(-(-size // mmap.PAGESIZE))

@@ -153,7 +153,7 @@ def started(players: Sequence[Player]) -> Iterator[None]:
 
 
 def take_turns(players: Sequence[Player], warm_up: int, room: int = 0) -> None:
-    """The order reverses with each round. A player that fails drops out. A turn takes up to `room` fresh bytes."""
+    """The order reverses with each round. A player that fails drops out. `room` is a turn's memory."""
     with started(players):
         for turn in range(-warm_up, max(player.turns for player in players)):
             if turn == 0:
