@@ -123,6 +123,8 @@ static char *summarise(const context *self, const char *how)
         return st_format("runs only in the %s run%s", origin->side == ST_BAD ? "bad" : "good",
                          draws(self) ? ", and shifts every later random draw" : "");
     case ST_ORIGIN_OPERAND:
+        if (origin->value->role == STEPTRACE_MODE || origin->value->role == STEPTRACE_HYPERPARAMETER)
+            return st_format("runs with other settings in %s: %s", operand, how);
         return st_format("is given another tensor, or another part of one, as %s: %s", operand, how);
     case ST_ORIGIN_UNSEEN:
         return st_format("its result was changed, by no operator, before it was read: %s", how);

@@ -62,6 +62,26 @@ static void note_batch(st_finding *finding, const st_taint *taint, st_cause caus
                                            st_log_text(log, batch->name), batch->summary.peak));
 }
 
+/* The optimizer hands its settings to operators as plain numbers. */
+static void note_hyperparameter(st_finding *finding, const st_log *log, const st_entry *event)
+{
+    ST_EACH_ENTRY (point, log) {
+        if (point->step != event->step || point->kind != STEPTRACE_UPDATE)
+            continue;
+        ST_EACH_VALUE (value, log, point) {
+            char *tree = value->role == STEPTRACE_HYPERPARAMETER && st_value_is_text(log, value)
+                             ? st_value_bytes(log, value)
+                             : NULL;
+            const char *end = tree ? strstr(tree, "\":[\"nan\",") : NULL;
+            const char *quote = end ? memrchr(tree, '"', (size_t)(end - tree)) : NULL;
+            if (quote)
+                ST_ADD(finding->details, st_format("%.*s is NaN in %s", (int)(end - quote - 1), quote + 1,
+                                                   st_log_text(log, value->name)));
+            free(tree);
+        }
+    }
+}
+
 static st_finding describe_operator(const st_taint *taint, st_cause cause)
 {
     const st_log *log = taint->flow.log;
@@ -71,8 +91,12 @@ static st_finding describe_operator(const st_taint *taint, st_cause cause)
         masked |= st_flow_feeds(read, write) && st_non_finite(&read->summary) &&
                   !st_flow_is_leftover(&taint->flow, read);
     char *operands = describe_operands(&taint->flow, cause.entry, write);
-    char *summary = st_format("wrote %s%s from %s%s", badness(write), place_of(log, write).text,
-                              masked ? "a mask's infinities" : "finite inputs", operands);
+    bool is_given_nan = strstr(st_log_text(log, cause.entry->detail), "NaN") != NULL;
+    const char *source = masked         ? "a mask's infinities"
+                         : is_given_nan ? "a Python number that is NaN, and finite tensors"
+                                        : "finite inputs";
+    char *summary =
+        st_format("wrote %s%s from %s%s", badness(write), place_of(log, write).text, source, operands);
     free(operands);
     st_finding finding = st_finding_at("non_finite", log, cause.entry, summary);
     st_tensor tensor = st_value_tensor(log, write);
@@ -85,6 +109,8 @@ static st_finding describe_operator(const st_taint *taint, st_cause cause)
                st_format("its other arguments: %.300s", st_log_text(log, cause.entry->detail)));
     if (cause.entry->phase == STEPTRACE_PHASE_BACKWARD && cause.entry->kind == STEPTRACE_OPERATOR)
         ST_ADD(finding.details, st_format("this is the backward pass of the line above"));
+    if (is_given_nan && cause.entry->phase == STEPTRACE_PHASE_UPDATE)
+        note_hyperparameter(&finding, log, cause.entry);
     note_batch(&finding, taint, cause);
     const st_value *name = st_flow_name(&taint->flow, write, false);
     name = !name && write->flags & STEPTRACE_SCANNED ? write : name;

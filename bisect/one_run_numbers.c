@@ -132,19 +132,24 @@ static const st_entry *last_dependent(const st_search *self, st_cause cause)
     return last;
 }
 
-/* A compiled backward pass computes again what its forward pass did, so the data does not lead back there. */
+/* The data does not lead back to the forward pass where the backward pass computes it again, as a compiled
+ * one does, or where it fails on the same operands, as both do in a division by zero. */
 static st_cause prefer_forward(const st_search *self, st_cause cause)
 {
     const st_log *log = &self->window.replay.log;
-    if (cause.kind != ST_CAUSE_OPERATOR || cause.entry->kind != STEPTRACE_KERNEL ||
-        cause.entry->phase != STEPTRACE_PHASE_BACKWARD)
+    if (cause.kind != ST_CAUSE_OPERATOR || cause.entry->phase != STEPTRACE_PHASE_BACKWARD)
         return cause;
-    ST_EACH_ENTRY (point, log)
-        ST_EACH_VALUE (loss, log, point)
-            if (point->step == cause.entry->step && point < cause.entry && loss->role == STEPTRACE_LOSS &&
-                st_taint_cause(self->taint, loss).kind == ST_CAUSE_OPERATOR &&
-                st_taint_cause(self->taint, loss).taint == self->taint)
-                return st_taint_cause(self->taint, loss);
+    ST_EACH_ENTRY (point, log) {
+        ST_EACH_VALUE (loss, log, point) {
+            if (point->step != cause.entry->step || point >= cause.entry || loss->role != STEPTRACE_LOSS)
+                continue;
+            st_cause forward = st_taint_cause(self->taint, loss);
+            if (forward.kind == ST_CAUSE_OPERATOR && forward.taint == self->taint &&
+                (cause.entry->kind == STEPTRACE_KERNEL ||
+                 (forward.entry->file == cause.entry->file && forward.entry->line == cause.entry->line)))
+                return forward;
+        }
+    }
     return cause;
 }
 

@@ -297,6 +297,23 @@ static void judge_standstill(st_outcome *outcome)
         outcome->status = ST_HUNG;
 }
 
+/* Where records are lacking, the step is only a bound. */
+static void qualify_step(st_symptom *symptom, const st_rank_outcome *rank, const st_trace *trace)
+{
+    bool is_number = strcmp(symptom->kind, "non_finite") == 0;
+    const char *doubt = NULL;
+    if (is_number &&
+        st_trace_first_lacking(trace, symptom->step - 1, symptom->step - 1, ST_KEPT_DIGESTS) >= 0)
+        doubt = "or since an earlier step, which the disk budget dropped";
+    else if (!is_number && rank->gap && !rank->failure.kind && symptom->step == rank->steps)
+        doubt = "or at a later step: the recording stopped here";
+    if (!doubt)
+        return;
+    char *message = st_format("%s (%s)", symptom->message, doubt);
+    free(symptom->message);
+    symptom->message = message;
+}
+
 static void add_notes(st_outcome *outcome, const st_trace *trace)
 {
     for (size_t i = 0; i < outcome->ranks.count; i++) {
@@ -404,6 +421,8 @@ bool st_outcome_read(st_outcome *outcome, st_trace *trace, st_error *error)
         !st_standstill_find(standstill, trace, outcome, error))
         return false;
     judge_standstill(outcome);
+    if (outcome->symptom.kind && outcome->first)
+        qualify_step(&outcome->symptom, outcome->first, trace);
     if (standstill->waits && (standstill->kind || standstill->is_hang))
         st_describe_waits(standstill, outcome, &outcome->waits);
     add_notes(outcome, trace);

@@ -214,7 +214,7 @@ static bool fall_back(replayer *self, st_error *error)
     bool diverged = result->fidelity == ST_DIVERGED;
     if ((!diverged && check_symptom(self) != ST_NOT_REPRODUCED) || !self->kind.jump ||
         self->plan.is_gathered || self->plan.start <= ST_WARM_UP_STEPS || self->request->options.withhold ||
-        self->request->once)
+        self->request->once || st_trial_never_trained(&self->trial, &self->plan))
         return true;
     st_error why = {0};
     st_error_set(&why, "The jump to step %" PRId64 " could not be verified (%s)", self->plan.start,
@@ -262,7 +262,8 @@ static void count_work(st_replay *result, const st_log *log, int64_t first)
     while (end > 0 && (log->entries.items[end - 1].kind == STEPTRACE_COMPLETED ||
                        log->entries.items[end - 1].kind == STEPTRACE_EXCHANGE))
         end--;
-    result->steps_run += end > 0 && log->entries.items[end - 1].kind != STEPTRACE_UPDATE;
+    result->steps_run += end > 0 && log->entries.items[end - 1].kind != STEPTRACE_UPDATE &&
+                         (result->events || st_find_entry(log, -1, STEPTRACE_CALL));
 }
 
 static void note_unobserved(st_replay *result, const st_log *log)
@@ -295,6 +296,12 @@ static void explain_trouble(const replayer *self)
         ST_ADD(result->notes, st_format("The replay took far longer than the recording did, and was ended."));
     if (result->fidelity != ST_DIVERGED && result->symptom != ST_NOT_REPRODUCED)
         return;
+    if (st_trial_never_trained(&self->trial, &self->plan))
+        ST_ADD(
+            result->notes,
+            st_format("The job ended before its first step. A job that resumes may miss its checkpoint, or "
+                      "find its work done: give its command after --, without the resume flag or with a new "
+                      "output directory. A replay has no standard input."));
     if (self->trial.hidden.count)
         ST_ADD(result->notes, st_format("%s is newer than the recording, so it was hidden from the job.",
                                         self->trial.hidden.items[0]));

@@ -120,10 +120,9 @@ static bool trains(const st_log *log)
     return false;
 }
 
-/* What looks like a later checkpoint may be a copy, made since, of one that the job needs. */
-static bool may_miss_checkpoint(const st_trial *trial, const st_plan *plan)
+bool st_trial_never_trained(const st_trial *trial, const st_plan *plan)
 {
-    for (size_t i = 0; trial->hidden.count && i < plan->ranks.count; i++)
+    for (size_t i = 0; i < plan->ranks.count; i++)
         if (trains(&plan->ranks.items[i].points) && !trains(&trial->ranks.items[i].log))
             return true;
     return false;
@@ -133,7 +132,8 @@ bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *reques
                   st_error *error)
 {
     bool ran = run_once(trial, plan, request, kind, error);
-    if (!may_miss_checkpoint(trial, plan))
+    /* What looks like a later checkpoint may be a copy, made since, of one that the job needs. */
+    if (!trial->hidden.count || !st_trial_never_trained(trial, plan))
         return ran;
     st_say("the job did not start without %s, which is newer than the recording; starting it again with that",
            trial->hidden.items[0]);

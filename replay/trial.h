@@ -27,6 +27,10 @@ typedef struct {
 /* Free the trial even if this fails. */
 bool st_trial_run(st_trial *trial, const st_plan *plan, const st_request *request, st_trial_kind kind,
                   st_error *error);
+
+/* Whether a rank ended before it called its model, though it did so in the recording. */
+bool st_trial_never_trained(const st_trial *trial, const st_plan *plan);
+
 void st_trial_free(st_trial *trial);
 
 #endif

@@ -8,6 +8,7 @@
 #include "report/usage.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,7 +75,7 @@ static void print_outcome(st_trace *trace, const st_outcome *outcome)
     printf("Status:    %s\nRanks:     %zu\nSteps:     %" PRId64 " finished\n",
            st_status_name(outcome->status), outcome->ranks.count, outcome->steps);
     if (outcome->first && outcome->first->has_loss)
-        printf("Last loss: %.8g\n", outcome->first->loss);
+        printf("Last loss: %.8g\n", isnan(outcome->first->loss) ? NAN : outcome->first->loss);
     if (trace->ranks.count)
         print_snapshots(&trace->ranks.items[0]);
     st_print_usage(trace, outcome);
@@ -250,7 +251,8 @@ static void print_verification(const char *path, const st_verification *result)
 {
     st_print_lines(stdout, &result->problems);
     if (result->problems.count)
-        puts("Next: copy the trace again from its source. Steps that do not need those files still replay.");
+        puts("Next: copy the trace again from its source. While run.h5 is whole, steps that do not need "
+             "those files still replay.");
     else
         st_heading(stdout, ST_REASSURING, "%s is intact: %zu files, with %.1f MB of tensors checked.", path,
                    result->files, (double)result->bytes / 1e6);

@@ -21,6 +21,11 @@ static void print_costs(const st_usage *usage)
         printf("Overhead:  snapshots %.2f%% of the job's time, records at least %.2f%%\n",
                100 * st_usage_part(usage, costs->snapshots),
                100 * st_usage_part(usage, costs->records + costs->waiting));
+    double aim = (double)costs->overhead_budget / 1e6;
+    if (aim > 0 && st_usage_part(usage, costs->snapshots) > 2 * aim)
+        printf("           the aim for snapshots is %g%%, but a run's first steps and a small disk budget "
+               "force more\n",
+               100 * aim);
     printf("Memory:    %s for snapshots in a rank", st_show_size((uint64_t)costs->memory).text);
     if (costs->memory_budget)
         printf(", of a budget of %s", st_show_size((uint64_t)costs->memory_budget).text);
@@ -41,13 +46,17 @@ static void print_disk(const st_usage *usage)
                " were dropped\n",
                usage->digests_only, usage->dropped);
     if (usage->costs.refused)
-        printf("           %" PRId64 " snapshots did not fit in it\n", usage->costs.refused);
+        printf("           snapshots that did not fit in it: %" PRId64 "\n", usage->costs.refused);
 }
 
 static void print_stretch(const st_usage *usage, const st_stretch *stretch, const char *label)
 {
-    printf("%-10s steps %" PRId64 " to %" PRId64 ", each from a snapshot at most %" PRId64 " steps before",
-           label, stretch->first, stretch->last, stretch->most_rolled);
+    if (stretch->first == stretch->last)
+        printf("%-10s step %" PRId64, label, stretch->first);
+    else
+        printf("%-10s steps %" PRId64 " to %" PRId64, label, stretch->first, stretch->last);
+    if (stretch->most_rolled)
+        printf(", after running at most %" PRId64 " more", stretch->most_rolled);
     if (usage->costs.step_time)
         printf(" (within %s of start-up)", st_show_duration(seconds_for(usage, stretch->most_rolled)).text);
     putchar('\n');

@@ -16,6 +16,7 @@ def bisect(tmp_path, *faults, job_status, status=1, flags=()):
     [
         slow("log", 0, "non_finite", 9, "aten.log", "log", "forward"),
         ("norm", 0, "non_finite", 9, "aten.div", "norm", "backward"),
+        slow("no_labels", 0, "non_finite", 9, "aten.div", "no_labels", "forward"),
         slow("masked_row", 0, "non_finite", 9, "aten._softmax", "masked_row", "forward"),
         ("dormant", 0, "non_finite", 4, "aten.div", "dormant", "forward"),
         slow("python_nan", 0, "non_finite", 4, "aten.mean", "python_nan", "forward"),
@@ -41,6 +42,14 @@ def test_bad_index_has_its_value_limit_and_place(tmp_path):
     assert f"index {2**53 + 1} is out of range: the limit is 50" in finding["summary"]
     assert finding["tensor"].endswith("[2, 4]")
     assert finding["module"] == "Model.embed"
+
+
+@pytest.mark.exhaustive
+def test_learning_rate_that_is_nan_is_named(tmp_path):
+    finding = bisect(tmp_path, "nan_rate", job_status=0)["findings"][0]
+    assert (finding["step"], finding["phase"]) == (9, "update")
+    assert "a Python number that is NaN" in finding["summary"]
+    assert "lr is NaN in Adam.param_groups[0]" in finding["details"]
 
 
 def test_exit_0_with_nan_weights_has_failed(tmp_path):

@@ -120,6 +120,26 @@ def test_pinned_snapshots_give_way_in_order(tmp_path, hoard, budget, bad, kept):
     assert (shown["disk"]["refused_snapshots"] > 0) == (11 not in kept)
 
 
+@pytest.mark.parametrize("lasting", [0, 1])
+def test_an_anomaly_that_cannot_be_replayed_keeps_its_step_and_leaves_its_room(tmp_path, hoard, lasting):
+    command = hoard(steps=340, batch=40, bad=190, lasting=lasting, pause=1000)
+    shown = record_within(tmp_path / "run", command, 4 * MIB, "--snapshot-every", 100)
+    assert [is_replayable(shown, step) for step in (190, 339)] == [0, 1]
+    assert (shown["symptom"]["step"], "dropped" in shown["symptom"]["message"]) == (190, False)
+    assert "no longer reachable" in report("bisect", tmp_path / "run", status=125)["reason"]
+
+
+def test_spare_snapshots_give_way_before_an_anomalys_records(tmp_path, hoard):
+    command = hoard(steps=400, weights=100, batch=40, bad=119, pause=1000)
+    shown = record_within(tmp_path / "run", command, 4 * MIB, "--snapshot-every", 20)
+    assert [is_replayable(shown, step) for step in (118, 119, 399)] == [1, 1, 1]
+
+
+def test_warning_gives_the_size_of_a_snapshot_that_does_not_fit(tmp_path, hoard):
+    said = record(tmp_path / "run", hoard(weights=3072), "--disk-budget", "2M").stderr
+    assert "snapshots, of 3.0 MiB or more, are not kept" in said
+
+
 def test_restarts_share_the_budget(tmp_path, hoard):
     command = [
         "sh",

@@ -211,7 +211,8 @@ def test_small_limits(family, steady, limit):
     assert (process.returncode, output) == (7, plain.stdout)
     (warning,) = warnings_in(errors)
     if "is not recorded" not in warning:
-        assert_gap(family.trace, "")
+        symptom = assert_gap(family.trace, "")["symptom"]
+        assert symptom["step"] == 200 or "or at a later step" in symptom["message"]
 
 
 def test_a_warning_that_cannot_be_printed_kills_nobody(family, steady):

@@ -104,6 +104,16 @@ def test_resumed_job_replays_without_its_checkpoint_and_flag(resumed, tmp_path, 
 
 
 @pytest.mark.exhaustive
+def test_job_that_misses_its_checkpoint_is_said_not_to_have_started(resumed):
+    command = job("resuming.py", "out", 12, "--resume", "gone")
+    replay = report("replay", resumed / "run", "--step", 7, "--", *command, status=1)
+    assert (replay["fidelity"], replay["steps_run"]) == ("diverged", 0)
+    notes = " ".join(replay["notes"])
+    assert "without the resume flag" in notes
+    assert "the loop was run" not in notes
+
+
+@pytest.mark.exhaustive
 def test_starting_checkpoint_that_was_copied_back_later_is_found(resumed):
     shutil.rmtree(resumed / "out")
     os.utime(resumed / "start/state.pt")

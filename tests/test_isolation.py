@@ -326,6 +326,16 @@ def test_checkpoints_after_a_time_are_hidden(job):
     ]
 
 
+def test_a_later_checkpoints_bookkeeping_is_hidden_with_it(job):
+    (job.home / "saves").mkdir()
+    later = ["net.pth", "best.pt", "trainer_state.json", "progress.yaml", "latest.txt"]
+    others = ["config.json", "imagenet.pt", "statements.txt"]
+    for name in later + others:
+        (job.home / "saves" / name).write_text("real")
+    script = 'print(*sorted(os.listdir("saves")))'
+    assert job.run(python(script), STEPTRACE_HIDE_AFTER=2000 * 10**9).split() == others
+
+
 def test_libraries_load_from_the_overlay_and_by_runpath(job):
     (job.home / "leaf.c").write_text("int leaf(void) { return 7; }")
     (job.home / "host.c").write_text('#include <dlfcn.h>\nint host(void) { return !!dlopen("leaf.so", 2); }')

@@ -5,6 +5,7 @@
 #include "store/wanted.h"
 
 #include <poll.h>
+#include <stdlib.h>
 
 enum {
     LOOKS_PER_SECOND = 2,
@@ -16,12 +17,16 @@ static void warn_if_short(st_accounts *self, const st_holding *holding)
     if (self->warned || !self->budget.has_given_way)
         return;
     self->warned = true;
+    char *what =
+        holding->refused
+            ? st_format("some snapshots, of %s or more, are not kept",
+                        st_show_size(holding->refused_size).text)
+            : st_format("old snapshots and records give way, and the newest and the first anomaly's last");
     st_say(
         "the disk budget of %s is used up, so %s. The job goes on. Next: steptrace show says which steps can "
         "be replayed; --disk-budget keeps more",
-        st_show_size(self->budget.store->ledger->disk_budget).text,
-        holding->refused ? "some snapshots are not kept"
-                         : "old snapshots and records give way, and the newest and the first anomaly's last");
+        st_show_size(self->budget.store->ledger->disk_budget).text, what);
+    free(what);
 }
 
 static void reply(const st_client *to, st_message message, uint32_t kind)

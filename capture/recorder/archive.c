@@ -44,6 +44,14 @@ uint64_t st_archive_yield(const st_archive *archive)
     return size;
 }
 
+int64_t st_archive_whole_since(const st_archive *archive, int64_t last)
+{
+    int64_t since = 0;
+    for (size_t i = 0; i < archive->count && archive->items[i].segment.first_step <= last; i++)
+        since = archive->items[i].segment.kept == ST_KEPT_ALL ? since : archive->items[i].end_step;
+    return since;
+}
+
 typedef struct {
     st_archive *archive;
     st_store *store;
@@ -200,19 +208,27 @@ static uint64_t total_of(const stock *found)
 }
 
 /* Digests get at most as much room as steps that can be replayed. */
+static bool shrink_unpinned(const place *at, const stock *from, const st_wanted_steps *wanted)
+{
+    size_t whole = from->oldest[ST_KEPT_ALL];
+    size_t digests = from->oldest[ST_KEPT_DIGESTS];
+    bool is_wanted = whole != ST_NONE && at->archive->items[whole].end_step > wanted->recent;
+    if (digests != ST_NONE && (is_wanted || from->size[ST_KEPT_DIGESTS] > from->size[ST_KEPT_ALL]) &&
+        drop(at, digests))
+        return true;
+    return whole != ST_NONE && (wanted->may_go || !is_wanted) && (strip(at, whole) || drop(at, whole));
+}
+
+/* Pinned digests go last of all, since they tell in which step an anomaly began. */
 bool st_archive_shrink(st_archive *archive, st_store *store, const st_rank *rank,
                        const st_wanted_steps *wanted)
 {
     const place at = {archive, store, rank};
     stock pinned = take_stock(archive, wanted, true);
-    stock from = take_stock(archive, wanted, false);
-    if (total_of(&pinned) > PINNED_PER_UNPINNED * total_of(&from))
-        from = pinned;
-    size_t whole = from.oldest[ST_KEPT_ALL];
-    size_t digests = from.oldest[ST_KEPT_DIGESTS];
-    if (whole == ST_NONE)
-        return digests != ST_NONE && drop(&at, digests);
-    bool drops = digests != ST_NONE && (from.size[ST_KEPT_DIGESTS] > from.size[ST_KEPT_ALL] ||
-                                        archive->items[whole].end_step > wanted->recent);
-    return (drops && drop(&at, digests)) || strip(&at, whole) || drop(&at, whole);
+    stock rest = take_stock(archive, wanted, false);
+    size_t whole = pinned.oldest[ST_KEPT_ALL];
+    size_t digests = pinned.oldest[ST_KEPT_DIGESTS];
+    bool crowds = wanted->may_go && pinned.size[ST_KEPT_ALL] > PINNED_PER_UNPINNED * total_of(&rest);
+    return (crowds && (strip(&at, whole) || drop(&at, whole))) || shrink_unpinned(&at, &rest, wanted) ||
+           (wanted->may_go && digests != ST_NONE && drop(&at, digests));
 }

@@ -46,22 +46,30 @@ void st_budget_leave(st_budget *self, st_holding *holding)
 
 /* Records. */
 
+/* Steps that no replay can reach any more are not worth their room. The one before shows where it began. */
 static void pin_step(st_wanted_steps *wanted, const st_holding *of, int64_t step)
 {
-    if (step >= 0)
-        ST_ADD(wanted->pinned, ((st_step_range){st_replay_start(of->attempt, of->shelf, step), step + 1}));
+    if (step < 0)
+        return;
+    int64_t first = st_replay_start(of->attempt, of->shelf, step);
+    int64_t whole = st_archive_whole_since(&of->archive, step);
+    for (size_t i = 0; first < whole && i < of->shelf->snapshots.count; i++)
+        first = of->shelf->snapshots.items[i].step;
+    ST_ADD(wanted->pinned, ((st_step_range){first >= whole && first < step ? first : step - 1, step + 1}));
 }
 
-static bool shrink_records(st_budget *self, st_holding *of)
+static bool shrink_records(st_budget *self, st_holding *of, bool even_wanted)
 {
-    st_wanted_steps wanted = {.recent = st_replay_start(of->attempt, of->shelf, INT64_MAX)};
+    st_wanted_steps wanted = {.recent = st_replay_start(of->attempt, of->shelf, INT64_MAX),
+                              .may_go = even_wanted || !of->attempt->live};
     ST_ADD(wanted.pinned, ((st_step_range){0, FIRST_STEPS}));
     pin_step(&wanted, of, st_anomaly_elsewhere(of->attempt, self->store));
     for (size_t i = 0; i < of->attempt->anomalies.count; i++)
         pin_step(&wanted, of, of->attempt->anomalies.items[i]);
     for (size_t i = 0; i < of->attempt->requested.count; i++) {
         int64_t step = of->attempt->requested.items[i];
-        ST_ADD(wanted.pinned, ((st_step_range){step, step + 1}));
+        if (st_archive_whole_since(&of->archive, step) <= step)
+            ST_ADD(wanted.pinned, ((st_step_range){step, step + 1}));
     }
     bool shrunk = st_archive_shrink(&of->archive, self->store, &of->rank, &wanted);
     free(wanted.pinned.items);
@@ -69,21 +77,25 @@ static bool shrink_records(st_budget *self, st_holding *of)
     return shrunk;
 }
 
-/* Of the rank that has most, among those that are not `stuck`. */
-static bool give_up_records(st_budget *self, bool *stuck)
+/* Of the rank that has most, among those that have any to give. */
+static bool give_up_records(st_budget *self, bool even_wanted)
 {
-    size_t largest = ST_NONE;
-    uint64_t most = 0;
-    for (size_t i = 0; i < self->holdings.count; i++) {
-        const st_holding *each = self->holdings.items[i];
-        uint64_t weight = st_archive_yield(&each->archive) * (each->attempt->live ? 1 : ENDED_WEIGHT);
-        if (!stuck[i] && weight > most) {
-            largest = i;
-            most = weight;
+    bool *stuck = st_allocate(self->holdings.count, sizeof *stuck);
+    size_t largest;
+    do {
+        largest = ST_NONE;
+        uint64_t most = 0;
+        for (size_t i = 0; i < self->holdings.count; i++) {
+            const st_holding *each = self->holdings.items[i];
+            uint64_t weight = st_archive_yield(&each->archive) * (each->attempt->live ? 1 : ENDED_WEIGHT);
+            if (!stuck[i] && weight > most) {
+                largest = i;
+                most = weight;
+            }
         }
-    }
-    if (largest != ST_NONE)
-        stuck[largest] = !shrink_records(self, self->holdings.items[largest]);
+    } while (largest != ST_NONE &&
+             (stuck[largest] = !shrink_records(self, self->holdings.items[largest], even_wanted)));
+    free(stuck);
     return largest != ST_NONE;
 }
 
@@ -170,12 +182,10 @@ bool st_budget_make_room(st_budget *self, uint64_t size)
 {
     if (size > mark(self, ST_RANKS_STOP))
         return false;
-    bool *stuck = st_allocate(self->holdings.count, sizeof *stuck);
-    while (
-        !has_room(self, size, ST_HIGH_WATER) &&
-        (give_up_for_records(self) || give_up_records(self, stuck) || give_up_snapshot(self, NULL, ST_SPARE)))
+    while (!has_room(self, size, ST_HIGH_WATER) &&
+           (give_up_for_records(self) || give_up_records(self, false) ||
+            give_up_snapshot(self, NULL, ST_SPARE) || give_up_records(self, true)))
         continue;
-    free(stuck);
     return has_room(self, size, ST_HIGH_WATER);
 }
 
@@ -190,6 +200,7 @@ static bool admit(st_budget *self, st_holding *taker, uint64_t more)
     if (size_of_snapshots(self) <= most &&
         (st_budget_make_room(self, more) || has_room(self, more, ST_RANKS_STOP)))
         return true;
+    taker->refused_size = taker->shelf->incoming.size;
     st_shelf_refuse(taker->shelf, self->store, &taker->rank);
     taker->refused++;
     self->has_given_way = true;

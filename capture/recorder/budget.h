@@ -11,7 +11,8 @@ typedef struct {
     st_attempt *attempt;
     st_shelf *shelf;
     st_archive archive;
-    int64_t refused; /* snapshots that did not fit */
+    int64_t refused;       /* snapshots that did not fit */
+    uint64_t refused_size; /* of the last of those, as far as it had come */
 } st_holding;
 
 typedef struct {

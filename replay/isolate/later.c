@@ -9,7 +9,10 @@
 #define NUMBERED "@(?(*[-_.])@(ckpt|checkpoint)|?(global_)step|epoch|iter)?([-_=])+([0-9])"
 #define NEWEST "?(*[-_])@(latest|last)?(_checkpoint*)"
 #define SAVED "*.@(pt|pth|ckpt|pkl|pth.tar|bin|safetensors|npz)"
-#define OF_TRAINING "*@(ckpt|checkpoint|snapshot|latest|last|resume|state|model|step|epoch|iter)*"
+#define OF_TRAINING \
+    "@(*@(ckpt|checkpoint|snapshot|latest|last|best|resume|state|model|step|epoch|iter)*|net.*|weights.*)"
+#define BOOKKEEPING \
+    "?(*[-_.])@(ckpt|checkpoint|latest|last|resume|state|progress)?([-_.]*).@(json|txt|yaml|yml)"
 
 static bool matches(const char *pattern, const char *name)
 {
@@ -23,7 +26,8 @@ static bool is_checkpoint(const char *folder, const char *name, bool is_director
         return true;
     if (is_directory)
         return is_among_them && matches("+([0-9])", name);
-    return matches(SAVED, name) && (is_among_them || matches(OF_TRAINING, name));
+    return matches(BOOKKEEPING, name) ||
+           (matches(SAVED, name) && (is_among_them || matches(OF_TRAINING, name)));
 }
 
 /* Installed packages and downloaded models are no job's checkpoints. */
@@ -55,7 +59,7 @@ static bool is_candidate(const char *name)
 {
     const char *ending = strrchr(name, '.');
     return !ending || strcasestr(name, "ckpt") || strcasestr(name, "checkpoint") ||
-           strstr(".pth.pkl.tar.bin.safetensors.npz", ending);
+           strstr(".pth.pkl.tar.bin.safetensors.npz.json.txt.yaml.yml", ending);
 }
 
 bool later_hides(const char *directory, const char *name, bool on_the_way)

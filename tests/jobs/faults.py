@@ -85,6 +85,8 @@ def after_update(step, model, optimizer, history):
     """This runs after a step's update, and so belongs to the next step."""
     if planted("learning_rate", step + 1):
         optimizer.param_groups[0]["lr"] *= 3  # learning_rate
+    if planted("nan_rate", step + 1):
+        optimizer.param_groups[0]["lr"] = float("nan")
     if planted("eval_mode", step + 1):
         model.eval()  # eval_mode
     if planted("weight", step + 1):
@@ -125,6 +127,8 @@ def main():
         loss = (losses * weights).mean() * (1 + random.random() / 10) * (1e4 if "scaler" in faults else 1)
         if planted("log", step) or (step == 13 and "late_log" in faults):
             loss = loss + (losses - losses.mean()).log().mean()  # log
+        if planted("no_labels", step):
+            loss = loss + (losses * (labels < 0)).sum() / (labels < 0).sum()  # no_labels
         if planted("norm", step) or (step >= WHEN and "norms" in faults):
             loss = loss + (logits - logits.detach()).square().sum().sqrt()  # norm
         if step >= WHEN:

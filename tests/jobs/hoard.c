@@ -43,7 +43,7 @@ static void update(tensor weights, float loss)
 {
     steptrace_kernel_begin("update", (const void *[]){weights.numbers}, 1, __FILE__, __LINE__);
     for (size_t i = 0; i < weights.count; i += 4099)
-        weights.numbers[i] += isfinite(loss) ? loss : 1;
+        weights.numbers[i] += isfinite(loss) || option("lasting", 0) ? loss : 1;
     steptrace_kernel_end(NULL);
 }
 
