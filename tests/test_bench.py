@@ -1,14 +1,12 @@
 """The benchmark's harness. No timing is asserted."""
 
-import importlib.util
 import sys
 
 import pytest
 from support import ROOT, run
 
-spec = importlib.util.spec_from_file_location("turns", ROOT / "bench/turns.py")
-turns = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(turns)
+sys.path.insert(0, str(ROOT / "bench"))
+import turns
 
 # In each turn it logs its name in capitals. A detached child keeps logging it in lower case.
 JOB = """

@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import json
+import os
 import re
 import shutil
 import struct
@@ -17,6 +18,7 @@ from support import JOBS, ROOT, STEPTRACE, environment, launched, record, report
 WITH_TORCH = (
     "torch torchgen functorch typing_extensions sympy mpmath networkx jinja2 markupsafe filelock fsspec"
 )
+KERNEL_CHOICES = ("OPENBLAS_", "MKL_", "ONEDNN_", "DNNL_", "ATEN_")
 EXAMPLES = ROOT / "examples"
 
 
@@ -36,7 +38,9 @@ def elsewhere(tmp_path_factory):
     command = shutil.copy(STEPTRACE, prefix / "bin")
 
     def replay(pack, *flags, status=0, **variables):
-        env = {"PATH": "/usr/bin:/bin", **variables}
+        # A pack notes which kernels the machine's own variables choose.
+        kernels = {name: value for name, value in os.environ.items() if name.startswith(KERNEL_CHOICES)}
+        env = {"PATH": "/usr/bin:/bin", **kernels, **variables}
         result = run(command, "replay", "--json", pack, *flags, cwd=home, env=env)
         assert result.returncode == status, result.stdout + result.stderr
         return json.loads(result.stdout)
