@@ -1,149 +1,17 @@
 /* Finds where two runs part, and why. */
+#include "bisect/two_runs.h"
+
 #include "base/value.h"
-#include "bisect/align.h"
-#include "bisect/blame.h"
 #include "bisect/diff.h"
-#include "bisect/divergence.h"
 #include "bisect/experiments.h"
 #include "bisect/rounding_search.h"
-#include "bisect/stopped.h"
-#include "bisect/suspects.h"
 #include "bisect/unwritten.h"
-#include "replay/exchanges.h"
 #include "store/cursor.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum {
-    MOST_MOVES = 4,
-    MOST_HOPS = 100000
-};
-
-typedef struct {
-    st_verdict *verdict;
-    const st_difference *difference;
-    st_window windows[ST_SIDES];
-    st_divergence *divergences; /* by rank, once they are needed */
-    st_divergence *divergence;  /* of the rank that is being examined */
-    st_exchanges exchanges;     /* of the bad run */
-    size_t rank;
-    st_entry seen_at; /* the point where the runs were first seen to differ */
-    bool is_computed; /* the origin is an event with equal inputs and different outputs */
-} search;
-
-static void forget(search *self)
-{
-    for (size_t i = 0; self->divergences && i < self->windows[ST_BAD].trace->ranks.count; i++)
-        st_divergence_free(&self->divergences[i]);
-    free(self->divergences);
-    self->divergences = self->divergence = NULL;
-    st_exchanges_free(&self->exchanges);
-}
-
-static void focus(search *self, size_t rank)
-{
-    self->rank = rank;
-    for (int side = 0; side < ST_SIDES; side++)
-        st_window_focus(&self->windows[side], self->windows[side].trace->ranks.items[rank].number,
-                        self->verdict);
-    self->divergence = self->divergences ? &self->divergences[rank] : NULL;
-    if (self->divergence && !self->divergence->sides[ST_BAD].twins)
-        st_divergence_init(self->divergence, &self->windows[ST_GOOD].replay.ranks.items[rank].log,
-                           &self->windows[ST_BAD].replay.ranks.items[rank].log);
-    if (self->divergence)
-        self->divergence->unwritten = &self->windows[ST_BAD].trace->unwritten;
-}
-
-static void focus_on_number(search *self, int64_t number)
-{
-    const st_trace *bad = self->windows[ST_BAD].trace;
-    focus(self, (size_t)(st_trace_rank(bad, number) - bad->ranks.items));
-}
-
-static void compare_windows(search *self)
-{
-    self->divergences = st_allocate(self->windows[ST_BAD].trace->ranks.count, sizeof *self->divergences);
-    st_exchanges_init(&self->exchanges, &self->windows[ST_BAD].replay);
-    focus(self, self->rank);
-}
-
-static bool show(search *self, int64_t step, st_error *error)
-{
-    forget(self);
-    for (int side = 0; side < ST_SIDES; side++)
-        if (!st_window_show(&self->windows[side], step, 1, self->verdict, error))
-            return false;
-    compare_windows(self);
-    return true;
-}
-
-static const st_entry *in_bad_run(const search *self, st_origin origin)
-{
-    if (origin.side == ST_BAD)
-        return origin.entry;
-    ST_GIVEN(self->divergence);
-    const st_side *good = &self->divergence->sides[ST_GOOD];
-    size_t twin = good->twins[st_log_index(good->flow.log, origin.entry)];
-    return twin == ST_NONE ? NULL : &self->divergence->sides[ST_BAD].flow.log->entries.items[twin];
-}
-
-/* Where what was received differs, goes to the rank whose part of it differed first. */
-static bool go_to_sender(search *self, st_origin *origin, const st_entry **point)
-{
-    const st_entry *receiver = origin->kind == ST_ORIGIN_COMPUTED ? in_bad_run(self, *origin) : NULL;
-    st_sendings sendings =
-        receiver ? st_exchanges_senders(&self->exchanges, self->rank, receiver) : (st_sendings){0};
-    size_t rank = self->rank;
-    int64_t earliest = INT64_MAX;
-    for (const st_sending *sent = sendings.items; sent < sendings.items + sendings.count; sent++) {
-        focus(self, sent->rank);
-        st_origin theirs = st_divergence_trace(self->divergence, sent->event, 0, NULL);
-        const st_entry *event = theirs.kind ? in_bad_run(self, theirs) : NULL;
-        if (theirs.kind && (event ? event : sent->event)->time < earliest) {
-            earliest = (event ? event : sent->event)->time;
-            rank = sent->rank;
-            *origin = theirs;
-            *point = sent->event;
-        }
-    }
-    free(sendings.items);
-    focus(self, rank);
-    return earliest < INT64_MAX;
-}
-
-/* Moves to another rank if that is where the origin is, and then `point` to where it left that rank. */
-static st_origin trace_back(search *self, const st_entry **point, uint16_t role, const char *name)
-{
-    st_origin origin = st_divergence_trace(self->divergence, *point, role, name);
-    for (size_t moves = 0; moves < MOST_HOPS && go_to_sender(self, &origin, point); moves++)
-        continue;
-    return origin;
-}
-
-static const st_entry *point_at(const search *self, st_place place)
-{
-    return st_find_point(&self->windows[ST_BAD].replay.log, place.step, place.ordinal);
-}
-
-bool st_blame_from_logs(st_verdict *verdict, const st_difference *difference, const st_window *windows)
-{
-    search self = {verdict, difference, .windows = {windows[ST_GOOD], windows[ST_BAD]}};
-    focus_on_number(&self, difference->rank);
-    compare_windows(&self);
-    const st_entry *seen_at = point_at(&self, difference->first.place);
-    st_origin origin = seen_at ? trace_back(&self, &seen_at, 0, NULL) : (st_origin){0};
-    ST_GIVEN(self.divergence);
-    bool accuses =
-        origin.kind && !st_value_is_anonymous(self.divergence->sides[origin.side].flow.log, origin.value);
-    if (accuses)
-        st_verdict_insert(verdict, 0, st_describe_origin(self.divergence, origin, seen_at));
-    forget(&self);
-    return accuses;
-}
-
-static void give_up(search *self, char *reason)
+static void give_up(st_two_runs *self, char *reason)
 {
     const st_parting *first = &self->difference->first;
     const char *kind = first->role == STEPTRACE_INPUT       ? "input"
@@ -157,13 +25,13 @@ static void give_up(search *self, char *reason)
 }
 
 /* A race or a read of unwritten memory makes a run differ from its own replay, and so from any other run. */
-static bool explain_unfaithful(search *self, bool *found, st_error *error)
+static bool explain_unfaithful(st_two_runs *self, bool *found, st_error *error)
 {
     *found = false;
     for (int side = ST_SIDES; !*found && side-- > 0;) {
         if (self->windows[side].replay.fidelity != ST_DIVERGED)
             continue;
-        focus_on_number(self, self->windows[side].replay.differing_rank);
+        st_two_runs_focus(self, self->windows[side].replay.differing_rank);
         if (!st_explain_unfaithful(&self->windows[side], self->verdict, found, error))
             return false;
     }
@@ -171,7 +39,7 @@ static bool explain_unfaithful(search *self, bool *found, st_error *error)
 }
 
 /* True if the replays' fidelity settles the verdict. */
-static bool settle(search *self)
+static bool settle(st_two_runs *self)
 {
     st_verdict *verdict = self->verdict;
     for (int side = ST_SIDES; side-- > 0;) {
@@ -203,116 +71,12 @@ static bool settle(search *self)
     return true;
 }
 
-static bool is_before(st_origin a, st_origin b)
-{
-    return a.entry->step < b.entry->step || a.position <= b.position;
-}
-
-/* Goes to where a suspect parted. `origin` becomes its origin if that is no later than the one it had. */
-static bool pursue(search *self, st_suspect who, st_origin *origin, const st_entry **point, st_error *error)
-{
-    st_place parted;
-    int64_t shown = self->windows[ST_BAD].request.last;
-    if (!st_find_parting(&parted, self->windows[ST_GOOD].trace, self->windows[ST_BAD].trace,
-                         self->verdict->examined, who.role, who.name, shown, error))
-        return false;
-    bool moves = parted.step >= 0 && parted.step < shown;
-    st_origin before = *origin;
-    *origin = (st_origin){0};
-    if (parted.step < 0 || (moves && !show(self, parted.step, error)))
-        return parted.step < 0;
-    const st_replay *replays[] = {&self->windows[ST_GOOD].replay, &self->windows[ST_BAD].replay};
-    *point = point_at(self, parted);
-    if (!*point || replays[ST_GOOD]->fidelity != ST_EXACT || replays[ST_BAD]->fidelity != ST_EXACT)
-        return true;
-    if ((*point)->kind == STEPTRACE_ORIGIN) /* what matters is whether it was seeded afterwards */
-        *point = st_find_entry(&replays[ST_BAD]->log, 0, STEPTRACE_CALL);
-    size_t rank = self->rank;
-    st_origin found = *point ? trace_back(self, point, who.role, who.name) : (st_origin){0};
-    bool adds_nothing =
-        found.kind == ST_ORIGIN_OUTSIDE && (before.kind == ST_ORIGIN_OUTSIDE) && who.role != STEPTRACE_RNG;
-    if (found.kind && !adds_nothing && (moves || rank != self->rank || is_before(found, before)))
-        *origin = found;
-    return true;
-}
-
-static bool repeats(const st_verdict *verdict, const st_finding *finding)
-{
-    const st_finding *first = verdict->findings.items;
-    return verdict->findings.count && first->step == finding->step &&
-           strcmp(first->summary, finding->summary) == 0;
-}
-
-/* State that no replayed event wrote, and that is not what it was when the replay first saw it. */
-static bool has_changed_unseen(const search *self, st_origin origin)
-{
-    const st_flow *flow = &self->divergence->sides[origin.side].flow;
-    const st_value *first = origin.kind == ST_ORIGIN_OUTSIDE ? st_flow_name(flow, origin.value, false) : NULL;
-    return first && st_role_is_state_tensor(first->role) &&
-           !st_digest_equal(first->summary.digest, origin.value->summary.digest);
-}
-
-static bool holds_failed_call(const search *self, st_origin origin)
-{
-    const st_flow *flow = &self->divergence->sides[ST_BAD].flow;
-    const st_entry *call = st_find_ignored_error(flow, NULL);
-    return call && st_outermost_event(flow->log, call) == origin.entry;
-}
-
-static bool reads_unwritten(const search *self, st_origin origin)
-{
-    const st_flow *flow = &self->divergence->sides[origin.side].flow;
-    ST_EACH_VALUE (read, flow->log, origin.entry)
-        if (origin.side == ST_BAD && read->role == STEPTRACE_READ && st_unfilled_allocation(flow, read))
-            return true;
-    return false;
-}
-
-/* Where the origin is memory that no event accounts for, or a call that failed, the bad run alone may say
- * why. */
-static bool look_for_bug(search *self, st_origin origin, const st_entry *point, bool *found, st_error *error)
-{
-    *found = false;
-    if (origin.kind != ST_ORIGIN_UNSEEN && origin.kind != ST_ORIGIN_OPERAND &&
-        !has_changed_unseen(self, origin) && !holds_failed_call(self, origin) &&
-        !reads_unwritten(self, origin) && !(origin.entry->flags & (STEPTRACE_FAILED | STEPTRACE_UNWRITTEN)))
-        return true;
-    return st_look_behind(&self->windows[ST_BAD], &self->divergence->sides[ST_BAD].flow, NULL, point,
-                          self->verdict, 0, found, error);
-}
-
-/* Reports an origin, and then the earlier ones that explain it. */
-static bool report_origins(search *self, st_origin origin, const st_entry *point, st_error *error)
-{
-    for (int moves = 0; origin.kind && moves < MOST_MOVES; moves++) {
-        bool found = false;
-        if (moves && (!look_for_bug(self, origin, point, &found, error) || found))
-            return found;
-        st_finding finding = st_describe_origin(self->divergence, origin, &self->seen_at);
-        if (repeats(self->verdict, &finding)) {
-            st_finding_free(&finding);
-            break;
-        }
-        /* Arithmetic that only makes a batch differ, as in preparing a dataset, is part of the input. */
-        if (moves && strcmp(self->verdict->findings.items[0].kind, "input") == 0 &&
-            strcmp(finding.kind, "compute") == 0)
-            finding.kind = "input";
-        st_verdict_insert(self->verdict, 0, finding);
-        st_suspect who = st_find_suspect(self->divergence, origin, point);
-        bool ran = !who.name || pursue(self, who, &origin, &point, error);
-        free(who.name);
-        if (!ran || !who.name)
-            return ran;
-    }
-    return true;
-}
-
-static bool explain(search *self, st_error *error)
+static bool explain(st_two_runs *self, st_error *error)
 {
     st_verdict *verdict = self->verdict;
     st_place place = self->difference->first.place;
-    focus_on_number(self, self->difference->rank);
-    if (!show(self, place.step, error))
+    st_two_runs_focus(self, self->difference->rank);
+    if (!st_two_runs_show(self, place.step, error))
         return false;
     verdict->conclusion = ST_FOUND;
     bool found;
@@ -320,8 +84,8 @@ static bool explain(search *self, st_error *error)
         return false;
     if (found || settle(self))
         return true;
-    const st_entry *point = point_at(self, place);
-    st_origin origin = point ? trace_back(self, &point, 0, NULL) : (st_origin){0};
+    const st_entry *point = st_two_runs_point(self, place);
+    st_origin origin = point ? st_two_runs_trace_back(self, &point, 0, NULL) : (st_origin){0};
     if (!origin.kind) {
         verdict->reproduction = ST_NOT_REPRODUCED;
         give_up(self, st_format("the difference at step %" PRId64
@@ -330,27 +94,28 @@ static bool explain(search *self, st_error *error)
         return true;
     }
     self->seen_at = *point;
-    if (!look_for_bug(self, origin, point, &found, error) || found)
+    if (!st_two_runs_look_for_bug(self, origin, point, &found, error) || found)
         return found;
     self->is_computed = origin.kind == ST_ORIGIN_COMPUTED;
     if (st_value_is_anonymous(self->divergence->sides[origin.side].flow.log, origin.value))
         st_verdict_give_up(verdict,
                            st_format("what differs is a whole allocation, which others may be writing too"));
-    return report_origins(self, origin, point, error);
+    return st_two_runs_report(self, origin, point, error);
 }
 
 /* Data, settings and draws are followed bit for bit even where everything around them is noisy. */
-static bool explain_cause(search *self, const st_host_cause *cause, st_error *error)
+static bool explain_cause(st_two_runs *self, const st_host_cause *cause, st_error *error)
 {
-    focus_on_number(self, cause->rank);
-    if (!show(self, cause->place.step, error))
+    st_two_runs_focus(self, cause->rank);
+    if (!st_two_runs_show(self, cause->place.step, error))
         return false;
-    const st_entry *point = point_at(self, cause->place);
-    st_origin origin = point ? trace_back(self, &point, cause->role, cause->name) : (st_origin){0};
+    const st_entry *point = st_two_runs_point(self, cause->place);
+    st_origin origin =
+        point ? st_two_runs_trace_back(self, &point, cause->role, cause->name) : (st_origin){0};
     if (origin.kind && origin.kind != ST_ORIGIN_COMPUTED) {
         self->verdict->conclusion = ST_FOUND;
         self->seen_at = *point;
-        return report_origins(self, origin, point, error);
+        return st_two_runs_report(self, origin, point, error);
     }
     st_verdict_give_up(self->verdict, st_format("no operator is wrong before step %" PRId64
                                                 ", where %s %s differs, and rounding "
@@ -361,7 +126,7 @@ static bool explain_cause(search *self, const st_host_cause *cause, st_error *er
 
 /* For runs that are expected to differ in their bits. Sets `decides` unless there was nothing to measure.
  * With `only_errors`, the verdict that is already there stands unless one is found. */
-static bool look_through_noise(search *self, bool only_errors, bool *decides, st_error *error)
+static bool look_through_noise(st_two_runs *self, bool only_errors, bool *decides, st_error *error)
 {
     st_verdict *verdict = self->verdict;
     st_trace *traces[ST_SIDES] = {self->windows[ST_GOOD].trace, self->windows[ST_BAD].trace};
@@ -397,7 +162,7 @@ static bool blames_varying(const st_verdict *verdict)
 
 /* Runs in other environments that agree for a whole step may well agree for good, so there the exact search
  * goes first, and stands unless rounding could explain what it finds. */
-static bool explain_parting(search *self, st_error *error)
+static bool explain_parting(st_two_runs *self, st_error *error)
 {
     st_verdict *verdict = self->verdict;
     st_window *windows = self->windows;
@@ -431,29 +196,30 @@ static bool explain_failure_alone(st_verdict *verdict, st_trace *bad, const st_r
 
 /* A wrong result may end the job before any record shows it. One run alone cannot tell it from a right one.
  */
-static bool look_behind_failure(search *self, st_error *error)
+static bool look_behind_failure(st_two_runs *self, st_error *error)
 {
     st_verdict *verdict = self->verdict;
     int64_t step = verdict->symptom.step;
     st_trace *good = self->windows[ST_GOOD].trace;
     st_log records = {0};
-    focus_on_number(self, verdict->symptom.rank);
+    st_two_runs_focus(self, verdict->symptom.rank);
     bool done = st_read_steps(good, &good->ranks.items[self->rank], step, step, &records, error);
     bool is_comparable = st_find_entry(&records, step, STEPTRACE_UPDATE) != NULL;
     st_log_free(&records);
-    if (!done || !is_comparable || !(done = show(self, step, error)))
+    if (!done || !is_comparable || !(done = st_two_runs_show(self, step, error)))
         return done;
     const st_entry *failure = st_find_entry(&self->windows[ST_BAD].replay.log, step, STEPTRACE_FAILURE);
     if (!failure || verdict->fidelity != ST_EXACT)
         return true;
-    st_origin origin = trace_back(self, &failure, 0, NULL);
+    st_origin origin = st_two_runs_trace_back(self, &failure, 0, NULL);
     if (origin.kind == ST_ORIGIN_COMPUTED)
         st_verdict_insert(verdict, 0, st_describe_origin(self->divergence, origin, failure));
     return true;
 }
 
 /* Compares the runs again if they part at the start, where any two may. */
-static bool pass_over_unwritten(search *self, st_difference *difference, bool *bad_failed, st_error *error)
+static bool pass_over_unwritten(st_two_runs *self, st_difference *difference, bool *bad_failed,
+                                st_error *error)
 {
     const st_parting *first = &difference->first;
     if (!difference->count || first->place.step > 0 || first->point != STEPTRACE_SNAPSHOT)
@@ -485,8 +251,8 @@ bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_
     st_difference difference = {0};
     bool bad_failed;
     st_request request = {.options = *options, .host_events = true};
-    search self = {verdict, &difference,
-                   .windows = {{.trace = good, .request = request}, {.trace = bad, .request = request}}};
+    st_two_runs self = {verdict, &difference,
+                        .windows = {{.trace = good, .request = request}, {.trace = bad, .request = request}}};
     bool done = st_diff(verdict, &difference, good, bad, &bad_failed, error) &&
                 pass_over_unwritten(&self, &difference, &bad_failed, error);
     if (done && !difference.count && bad_failed) {
@@ -503,7 +269,7 @@ bool st_bisect_two(st_verdict *verdict, st_trace *good, st_trace *bad, const st_
     }
     if (done && verdict->findings.count)
         st_suggest_replay(verdict, bad, verdict->findings.items[0].step);
-    forget(&self);
+    st_two_runs_forget(&self);
     st_replay_free(&self.windows[ST_GOOD].replay);
     st_replay_free(&self.windows[ST_BAD].replay);
     st_difference_free(&difference);
