@@ -178,7 +178,7 @@ static bool holds_failed_call(const st_two_runs *self, st_origin origin)
 {
     const st_flow *flow = &self->divergence->sides[ST_BAD].flow;
     const st_entry *call = st_find_ignored_error(flow, NULL);
-    return call && st_outermost_event(flow->log, call) == origin.entry;
+    return call && st_outermost_event(flow->log, call) == in_bad_run(self, origin);
 }
 
 static bool reads_unwritten(const st_two_runs *self, st_origin origin)

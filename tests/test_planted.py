@@ -57,6 +57,8 @@ def test_verdict_is_exact(tmp_path, name):
         (2, "collective_mismatch-4"),  # the next layer's call takes the skipped one's place
         (2, "unseen_write-5"),  # an evaluation has just made a NaN
         (1, "library_error-3"),  # the operator around the call has other arguments
+        (3, "library_error-5"),  # the difference is first met from the good run's side
+        (3, "collective_mismatch-5"),  # a call is skipped in the step in which DDP agrees on its buckets
     ],
 )
 def test_verdict_is_exact_in_another_draw(tmp_path, seed, name):

@@ -294,17 +294,34 @@ static bool is_known(const st_traffic *traffic, const st_party *party, const st_
                : st_traffic_first_use(traffic, party->call) < step;
 }
 
+/* Whether a rank has gone from its previous call straight to this one before. */
+static bool follows_as_before(const st_traffic *traffic, const st_party *party)
+{
+    const st_log *calls = &traffic->calls;
+    for (const st_entry *call = calls->entries.items + traffic->spans.items[party->rank].first + 1;
+         call < party->call; call++)
+        if (st_call_site(calls, call) == st_call_site(calls, party->call) &&
+            st_call_site(calls, call - 1) == st_call_site(calls, party->call - 1))
+            return true;
+    return false;
+}
+
 /* Where both depart from all the steps before, as just after DDP has agreed on its buckets. */
 static void judge_by_novelty(st_disagreement *found, const st_traffic *traffic)
 {
     if (found->kind == ST_CYCLE || !found->culprit->call || !found->witness->call)
         return;
     bool is_old = is_known(traffic, found->culprit, found->witness, found->step);
-    if (is_old == is_known(traffic, found->witness, found->culprit, found->step))
-        return;
+    bool is_alike = is_old == is_known(traffic, found->witness, found->culprit, found->step);
+    if (is_alike) {
+        is_old = follows_as_before(traffic, found->culprit);
+        if (is_old == follows_as_before(traffic, found->witness))
+            return;
+    }
     if (is_old)
         swap_roles(found);
-    found->reason = "its call is new, and the other's was made before";
+    found->reason = is_alike ? "the order of its last two calls is new, and the other's was seen before"
+                             : "its call is new, and the other's was made before";
 }
 
 void st_disagreement_judge(st_disagreement *found, const st_traffic *traffic)
