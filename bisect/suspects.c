@@ -90,6 +90,10 @@ st_suspect st_find_suspect(const st_divergence *divergence, st_origin origin, co
     bool is_final = origin.kind == ST_ORIGIN_COMPUTED || origin.kind == ST_ORIGIN_GENERATOR ||
                     origin.kind == ST_ORIGIN_UNSEEN || origin.entry->kind == STEPTRACE_HOST;
     st_suspect found = is_final ? (st_suspect){0} : find_host_suspect(divergence, origin, seen_at);
-    bool is_batch = name && origin.side == ST_BAD && st_flow_owner(flow, name)->kind == STEPTRACE_FETCH;
-    return is_batch && !found.name ? find_dataset(divergence, name) : found;
+    if (found.name || !name)
+        return found;
+    uint16_t holder = st_flow_owner(flow, name)->kind;
+    if (holder == STEPTRACE_SNAPSHOT) /* in step 0's, no variable has proved long-lived yet */
+        return (st_suspect){name->role, st_format("%s", st_log_text(flow->log, name->name))};
+    return holder == STEPTRACE_FETCH && origin.side == ST_BAD ? find_dataset(divergence, name) : found;
 }

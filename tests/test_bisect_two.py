@@ -28,6 +28,13 @@ def test_cause_is_found(healthy, tmp_path, fault, kind, step, op, marker):
     assert where(finding) == (kind, step, op, marked_line("faults.py", marker))
 
 
+@pytest.mark.exhaustive
+def test_dataset_is_followed_when_one_run_has_only_its_first_snapshot(healthy, tmp_path):
+    record(tmp_path / "bad", job("faults.py", "relabel"), "--snapshot-every", 100)
+    finding = report("bisect", healthy, tmp_path / "bad", status=1)["findings"][0]
+    assert where(finding) == ("input", 0, "aten.add", marked_line("faults.py", "relabel"))
+
+
 def test_operator_that_the_bad_run_lacks(healthy, tmp_path):
     record(tmp_path / "good", job("faults.py", "extra_op"))
     finding = report("bisect", tmp_path / "good", healthy, status=1)["findings"][0]
