@@ -1,12 +1,14 @@
 """The disk, memory and overhead budgets, and snapshots on request."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
+from disturbance import eventually
 from support import (
     JOBS,
     ROOT,
@@ -133,6 +135,19 @@ def test_spare_snapshots_give_way_before_an_anomalys_records(tmp_path, hoard):
     command = hoard(steps=400, weights=100, batch=40, bad=119, pause=1000)
     shown = record_within(tmp_path / "run", command, 4 * MIB, "--snapshot-every", 20)
     assert [is_replayable(shown, step) for step in (118, 119, 399)] == [1, 1, 1]
+
+
+def test_a_recorder_that_falls_behind_keeps_the_anomalys_records(family, hoard):
+    command = hoard(steps=400, weights=100, batch=40, bad=119, pause=5000)
+    with family.record(command, "--disk-budget", "4M", "--snapshot-every", 20) as process:
+        eventually(lambda: list(family.trace.glob("*/*/snapshot-*1[68]0.h5")) or process.poll() is not None)
+        recorders = family.recorders()
+        family.send(recorders, signal.SIGSTOP)
+        time.sleep(0.5)
+        family.send(recorders, signal.SIGCONT)
+        process.communicate()
+    shown = report("show", family.trace, status=0)
+    assert [is_replayable(shown, step) for step in (118, 119)] == [1, 1]
 
 
 def test_warning_gives_the_size_of_a_snapshot_that_does_not_fit(tmp_path, hoard):

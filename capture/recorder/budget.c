@@ -259,6 +259,12 @@ static bool file_spool(st_budget *self, st_holding *of, st_segment segment, int6
     return !fits || !segment.is_spool;
 }
 
+static int64_t end_step_of(const st_rank *rank, size_t index)
+{
+    return index + 1 < rank->segments.count ? rank->segments.items[index + 1].first_step : INT64_MAX;
+}
+
+/* A backlog joins the archive at once, or pinned records would seem to be what fills the disk. */
 bool st_budget_file_spools(st_budget *self, st_holding *of, bool gone, st_error *error)
 {
     st_rank *rank = &of->rank;
@@ -267,7 +273,10 @@ bool st_budget_file_spools(st_budget *self, st_holding *of, bool gone, st_error 
     size_t count = filed ? rank->segments.count : 0;
     for (size_t i = 0; i + !gone < count; i++)
         if (all[i].is_spool)
-            filed &= file_spool(self, of, all[i], i + 1 < count ? all[i + 1].first_step : INT64_MAX, error);
+            st_archive_file(&of->archive, self->store, rank, all[i], end_step_of(rank, i));
+    for (size_t i = 0; i + !gone < count; i++)
+        if (all[i].is_spool)
+            filed &= file_spool(self, of, all[i], end_step_of(rank, i), error);
     return filed;
 }
 
