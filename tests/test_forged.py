@@ -304,14 +304,15 @@ def mutate_file(chance, path):
 
 
 @pytest.fixture(scope="module")
-def sanitized():
+def sanitized(tmp_path_factory):
     if not SANITIZED.exists():
         pytest.skip("scripts/lint has not configured the sanitized build")
-    built = run("cmake", "--build", SANITIZED, "--target", "steptrace", "test_fuzz")
+    built = run("flock", SANITIZED, "cmake", "--build", SANITIZED, "--target", "steptrace", "test_fuzz")
     assert built.returncode == 0, built.stderr
-    (SANITIZED / "prefix/bin").mkdir(parents=True, exist_ok=True)
-    shutil.copytree(ROOT / "report/html", SANITIZED / "prefix/lib/steptrace/html", dirs_exist_ok=True)
-    return shutil.copy(SANITIZED / "steptrace", SANITIZED / "prefix/bin")
+    prefix = tmp_path_factory.mktemp("sanitized")  # each worker has its own
+    (prefix / "bin").mkdir()
+    shutil.copytree(ROOT / "report/html", prefix / "lib/steptrace/html")
+    return shutil.copy(SANITIZED / "steptrace", prefix / "bin")
 
 
 OF_TRACES = ["show {0}", "diff {1} {0}", "report {0} -o out.html", "report {0} -o out.json --steps all"]
