@@ -2,6 +2,7 @@
 #include "base/value.h"
 #include "bisect/saved.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 
 /* One walk over a verdict's members serves both directions. */
@@ -95,6 +96,8 @@ static void finding(const walk *self, st_finding *found)
 {
     word(self, "kind", &found->kind);
     word(self, "phase", &found->phase);
+    if (found->phase && fnmatch("@(data|forward|backward|update)", found->phase, FNM_EXTMATCH) != 0)
+        found->phase = NULL; /* the JSON promises one of these */
     found->step = number(self, "step", found->step);
     found->rank = number(self, "rank", found->rank);
     found->micro_batch = number(self, "micro_batch", found->micro_batch);
