@@ -20,6 +20,16 @@ void st_log_free(st_log *log)
     *log = (st_log){0};
 }
 
+void st_log_clear(st_log *log)
+{
+    log->entries.count = log->values.count = log->blobs.count = 0;
+    log->strings.count = log->layouts.count = log->bytes.count = 0;
+    st_map_clear(&log->string_index);
+    st_map_clear(&log->layout_index);
+    st_map_clear(&log->blob_index);
+    log->exhausted = false;
+}
+
 static bool succeeded(st_log *log, bool allocated)
 {
     log->exhausted |= !allocated;

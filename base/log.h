@@ -68,6 +68,9 @@ typedef struct {
 
 void st_log_free(st_log *log);
 
+/* Empties it, but keeps its memory for use again. */
+void st_log_clear(st_log *log);
+
 /* Building. A value joins the last entry. Pointers into the log last until the next addition. */
 st_string st_log_intern(st_log *log, const char *text);
 void st_log_add_entry(st_log *log, st_entry entry);

@@ -13,44 +13,58 @@ static unsigned mix(const void *key)
 #define HASH_FUNCTION(key, size, hash) ((hash) = mix(key))
 #include <uthash.h>
 
+enum {
+    FEW = 48
+};
+
 struct st_map_item {
-    uint64_t key;
-    size_t value;
+    st_map_pair pair;
     UT_hash_handle hh;
 };
 
-static struct st_map_item *find(const st_map *map, uint64_t key)
+static st_map_pair *find(const st_map *map, uint64_t key)
 {
     struct st_map_item *item = NULL;
     HASH_FIND(hh, map->items, &key, sizeof key, item);
-    return item;
+    for (size_t i = 0; !item && i < map->few.count; i++)
+        if (map->few.items[i].key == key)
+            return &map->few.items[i];
+    return item ? &item->pair : NULL;
 }
 
 size_t st_map_get(const st_map *map, uint64_t key)
 {
-    const struct st_map_item *item = find(map, key);
-    return item ? item->value : ST_NONE;
+    const st_map_pair *pair = find(map, key);
+    return pair ? pair->value : ST_NONE;
+}
+
+static bool add_item(st_map *map, st_map_pair pair)
+{
+    struct st_map_item *item = calloc(1, sizeof *item);
+    if (!item)
+        return false;
+    item->pair = pair;
+    HASH_ADD(hh, map->items, pair.key, sizeof pair.key, item);
+    if (item->hh.tbl)
+        return true;
+    free(item);
+    return false;
 }
 
 bool st_map_set(st_map *map, uint64_t key, size_t value)
 {
-    struct st_map_item *item = find(map, key);
-    if (!item) {
-        item = calloc(1, sizeof *item);
-        if (!item)
+    st_map_pair *known = find(map, key), pair = {key, value};
+    if (known)
+        known->value = value;
+    if (known || (!map->items && map->few.count < FEW))
+        return known || ST_PUSH(map->few, pair);
+    for (; map->few.count; map->few.count--)
+        if (!add_item(map, map->few.items[map->few.count - 1]))
             return false;
-        item->key = key;
-        HASH_ADD(hh, map->items, key, sizeof key, item);
-        if (!item->hh.tbl) {
-            free(item);
-            return false;
-        }
-    }
-    item->value = value;
-    return true;
+    return add_item(map, pair);
 }
 
-void st_map_free(st_map *map)
+void st_map_clear(st_map *map)
 {
     struct st_map_item *item = map->items;
     HASH_CLEAR(hh, map->items);
@@ -59,4 +73,12 @@ void st_map_free(st_map *map)
         free(item);
         item = next;
     }
+    map->few.count = 0;
+}
+
+void st_map_free(st_map *map)
+{
+    st_map_clear(map);
+    free(map->few.items);
+    *map = (st_map){0};
 }

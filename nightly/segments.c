@@ -42,7 +42,7 @@ void st_segments_note(st_segments *segments, pid_t process)
 void st_segments_end(st_segments *segments)
 {
     st_numbers others = {0};
-    if (segments->mapped.items)
+    if (!st_map_is_empty(&segments->mapped))
         st_list_numbered("/proc", "%" PRId64, &others);
     for (size_t i = 0; i < others.count; i++)
         add_mapped(&segments->older, (pid_t)others.items[i]);

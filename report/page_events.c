@@ -48,7 +48,7 @@ static void write_row(table *self, const st_entry *event, int64_t number)
 
 void st_page_write_events(FILE *to, const st_story *story)
 {
-    table self = {to, story->events, json_object_new_array(), {0}};
+    table self = {to, story->events, json_object_new_array(), {.items = NULL}};
     int64_t rows = 0;
     int64_t cause = -1;
     int64_t written = -1;

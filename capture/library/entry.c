@@ -2,6 +2,7 @@
 #include "capture/library/entry.h"
 
 #include "base/files.h"
+#include "base/frame.h"
 #include "base/secrets.h"
 #include "capture/library/breakpoint.h"
 #include "capture/library/limits.h"
@@ -12,6 +13,7 @@
 #include "capture/library/vitals.h"
 #include "capture/library/watch.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -19,26 +21,52 @@ enum {
     BUDGETED_WAIT_MS = 20,     /* for a slot */
     REQUESTED_WAIT_MS = 60000, /* the same, when the snapshot must not be missed */
     SLICE_MS = 1,
+    MOST_SPARE_BYTES = 1 << 20,
 };
 
 static st_session *const session = &st_the_session;
 static _Thread_local struct steptrace_entry *innermost;
+static struct steptrace_entry *_Atomic spare;
 
 struct steptrace_entry *st_entry_innermost(void)
 {
     return innermost;
 }
 
-void st_entry_free(struct steptrace_entry *entry)
+static void destroy(struct steptrace_entry *entry)
 {
-    while (entry->batches.count)
-        st_batch_free(entry->batches.items[--entry->batches.count]);
     st_log_free(&entry->log);
     free(entry->data.items);
     free(entry->awaited.items);
     free(entry->batches.items);
     free(entry->touched.items);
     free(entry);
+}
+
+/* Most entries are like the last, so its memory is kept for the next. */
+void st_entry_free(struct steptrace_entry *entry)
+{
+    while (entry->batches.count)
+        st_batch_free(entry->batches.items[--entry->batches.count]);
+    if (st_frame_size(&entry->log) <= MOST_SPARE_BYTES)
+        entry = atomic_exchange(&spare, entry);
+    if (entry)
+        destroy(entry);
+}
+
+static struct steptrace_entry *allocate_entry(void)
+{
+    struct steptrace_entry *entry = atomic_exchange(&spare, NULL);
+    if (!entry)
+        return calloc(1, sizeof *entry);
+    st_log_clear(&entry->log);
+    entry->data.count = entry->awaited.count = entry->touched.count = 0;
+    *entry = (struct steptrace_entry){.log = entry->log,
+                                      .data = entry->data,
+                                      .awaited = entry->awaited,
+                                      .batches = entry->batches,
+                                      .touched = entry->touched};
+    return entry;
 }
 
 /* The lock is given up between tries, since a slot may be waiting in the queue. */
@@ -79,7 +107,7 @@ static void number_entry(st_entry *row)
 
 static struct steptrace_entry *make_entry(const struct steptrace_site *site)
 {
-    struct steptrace_entry *entry = calloc(1, sizeof *entry);
+    struct steptrace_entry *entry = allocate_entry();
     if (!entry)
         return NULL;
     st_log *log = &entry->log;

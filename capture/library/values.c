@@ -160,22 +160,3 @@ void steptrace_add(struct steptrace_entry *entry, const char *name, const char *
         st_regions_learn(&placed, dtype, layout);
     st_entry_add(entry, name, dtype, &placed, layout);
 }
-
-/* For the Python adapter, where a call costs more than a small tensor's digest. A row is steptrace_add's
- * view, layout, name and dtype, without padding. */
-void steptrace_private_add_rows(struct steptrace_entry *entry, const char *rows, size_t size)
-{
-    for (const char *at = rows; at < rows + size;) {
-        struct steptrace_view view;
-        int64_t layout[2 * STEPTRACE_MAX_DIMENSIONS];
-        memcpy(&view, at, sizeof view);
-        size_t layout_size = 2 * sizeof *layout * view.dimensions;
-        const char *name = at + sizeof view + layout_size;
-        const char *dtype = name + strlen(name) + 1;
-        if (layout_size <= sizeof layout) {
-            memcpy(layout, at + sizeof view, layout_size);
-            steptrace_add(entry, name, dtype, &view, layout);
-        }
-        at = dtype + strlen(dtype) + 1;
-    }
-}

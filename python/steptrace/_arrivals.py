@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from . import _memory, _native
-from ._entry import Entry
+from ._entry import Entry, add_operand
 from ._guard import guarded
 from ._memory import Memory
 from ._native import Kind, Phase, Role
@@ -65,7 +65,7 @@ class Arrivals:
         entry = Entry(Kind.OPERATOR, arrival.name, arrival.site, *arrival.moment)
         memories = list(filter(None, map(_memory.of_tensor, arrival.tensors)))
         for index, memory in enumerate(memories):
-            entry.add_operand(b"received", Role.WRITE, memory, index if len(memories) > 1 else -1)
+            add_operand(entry, b"received", Role.WRITE, memory, index if len(memories) > 1 else -1)
         for ticket in arrival.tickets:
             _native.complete(ticket, entry.handle, None)
         entry.commit(_native.ARRIVAL)

@@ -5,7 +5,7 @@ from types import FrameType
 
 import torch
 
-from . import _loops, _sites
+from . import _core, _loops, _sites
 from ._lines import Lines
 from ._loops import Loop
 from ._roots import Roots
@@ -29,21 +29,29 @@ class Boundaries:
         self._tops: dict[tuple[int, int], Loop] = {}
         self._innermost: Loop | None = None
         self._stepped: set[int] = set()
-        self._backward_lines: dict[int, int] = {}  # by the frames' ids, so that none is kept alive
+        self._backward: dict[int, tuple[int, int]] = {}  # the stack's positions, which keep no frame alive
+        self._searched: object = None  # the positions for which the loops are known
 
     def loop_starting_at(self, frame: FrameType) -> Loop | None:
         return self._tops.get((id(frame.f_code), frame.f_lasti))
 
     def note_backward(self) -> None:
-        self._backward_lines = {id(frame): frame.f_lineno for frame in _sites.stack(sys._getframe(3))}
+        self._backward = _core.positions(sys._getframe(3))
 
     def find_loops(self) -> None:
         """Training loops are those around both this update and the last backward pass."""
+        now = _core.positions(sys._getframe(3))
+        positions = list(now.values()), list(map(self._backward.get, now)), not self._backward
+        if positions != self._searched:
+            self._searched = positions
+            self._search()
+
+    def _search(self) -> None:
         self._innermost = None
         for frame in _sites.stack(sys._getframe()):
             code = frame.f_code
-            other_line = self._backward_lines.get(id(frame))
-            if other_line is None and (self._backward_lines or not _sites.is_user_file(code.co_filename)):
+            _, other_line = self._backward.get(id(frame), (None, None))
+            if other_line is None and (self._backward or not _sites.is_user_file(code.co_filename)):
                 continue
             for loop in reversed(_loops.around(code, frame.f_lineno)):
                 if loop.top < 0 or (other_line is not None and other_line not in loop.lines):
@@ -74,5 +82,5 @@ class Boundaries:
 
     def begin_step(self) -> None:
         self._stepped.clear()
-        self._backward_lines = {}
+        self._backward = {}
         self.boundary = self._innermost

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from . import _frames, _native, _sites
+from . import _core, _native, _sites
 from ._native import Phase
 
 _LONG_ENOUGH = datetime.timedelta(days=20)  # in milliseconds it still fits 32 bits
@@ -74,7 +74,7 @@ def _user_frame() -> FrameType:
 def _operands() -> dict[str, Any]:
     for frame in _sites.stack(sys._getframe()):
         if frame.f_code.co_qualname == "Events._before":
-            return {argument.name: value for argument, value in _frames.read_locals(frame)["bound"]}
+            return {argument.name: value for argument, value in _core.read_locals(frame)["bound"]}
     return {}
 
 

@@ -1,12 +1,14 @@
 """Which tensors the library can digest where they are, and on which stream."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 import torch
 
 from . import _native
 
 home: int | None = None  # the device that the model is on, which need not be the current one
+is_on_host: Callable[[torch.Tensor], bool] = attrgetter("is_cpu")
 
 
 def settle(parameters: Iterable[torch.Tensor]) -> None:
@@ -34,10 +36,6 @@ def stream() -> int:
     if not torch.cuda.is_initialized():
         return 0
     return torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
-
-
-def is_on_host(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu
 
 
 def is_reachable(tensor: torch.Tensor) -> bool:

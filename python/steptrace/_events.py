@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import _collectives, _forms, _native, _observers, _operands, _operators, _randomness
+from . import _collectives, _core, _forms, _native, _observers, _operands, _operators, _randomness
 from ._arrivals import Arrival, Arrivals
 from ._entry import Entry
 from ._guard import guarded, hide_from_compiler
@@ -55,7 +55,7 @@ class Events(TorchDispatchMode):
         self._operands = _operands.Operands()
         self._observers = _observers.wanted()
         self._arrivals = Arrivals()
-        Entry.on_use = self._arrivals.note_use
+        _core.lend(on_use=self._arrivals.note_use)  # told of the tensors at points
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from . import _memory, _native
-from ._entry import Entry
+from ._entry import Entry, add_operand
 from ._forms import Call
 from ._guard import guarded, hide_from_compiler
 from ._native import Kind, Phase, Role
@@ -61,7 +61,7 @@ def add_tensors(entry: Entry, role: Role, tensors: Sequence[torch.Tensor], flags
     """Each is named by its position."""
     for index, memory in enumerate(map(_memory.of_tensor, tensors)):
         if memory is not None:
-            entry.add_operand(b"%d" % index, role, memory, -1, flags)
+            add_operand(entry, b"%d" % index, role, memory, -1, flags)
 
 
 def _finish_after(method: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ._core import encode_whole
 from ._deepspeed import Flat
 from ._entry import Value
 from ._holder import Holder
@@ -51,7 +52,7 @@ class FlatState:
         return Holder(f"{prefix}.state.{self.flat.name}", {"moments": moments}, lambda name, value: None)
 
     def observe(self) -> list[Value]:
-        outlines = (self._outline(*each).observe_whole(Role.MOMENT) for each in self._optimizers)
+        outlines = (encode_whole(self._outline(*each), Role.MOMENT) for each in self._optimizers)
         return self._pieces() + [value for values in outlines for value in values]
 
     def _fill_in(self, outlined: object, live: object) -> object:

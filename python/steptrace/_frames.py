@@ -1,4 +1,4 @@
-"""Reading and changing a running frame: all that depends on the version of CPython."""
+"""Changing the value stack of a running frame, whose layout depends on the version of CPython."""
 
 import ctypes
 import sys
@@ -6,42 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-_HAS_WRITE_THROUGH_LOCALS = sys.version_info >= (3, 13)
-_IS_FUNCTION = 1  # CO_OPTIMIZED
-
 # Offsets in PyFrameObject and _PyInterpreterFrame, which are the same from 3.11 to 3.13.
 _KNOWN_LAYOUT = sys.version_info < (3, 14) and object.__basicsize__ == 16
 _INTERPRETER_FRAME, _STACK_TOP, _LOCALS_AND_STACK = 24, 64, 72
-
-
-if not _HAS_WRITE_THROUGH_LOCALS:
-    _locals_to_fast = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int)(
-        ("PyFrame_LocalsToFast", ctypes.pythonapi)
-    )
-
-
-def _release(frame: FrameType, copy: dict[str, Any]) -> None:
-    """Before 3.13 f_locals is a lasting copy, which would keep alive what the job deletes."""
-    _locals_to_fast(frame, 0)
-    if sys.getrefcount(copy) <= 4:  # the frame, our caller and this call: the job kept no locals()
-        code = frame.f_code
-        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            copy.pop(name, None)
-
-
-def read_locals(frame: FrameType) -> dict[str, Any]:
-    view = frame.f_locals
-    found = dict(view)
-    if frame.f_code.co_flags & _IS_FUNCTION and not _HAS_WRITE_THROUGH_LOCALS:
-        _release(frame, view)
-    return found
-
-
-def write_local(frame: FrameType, name: str, value: object) -> None:
-    view = frame.f_locals
-    view[name] = value
-    if frame.f_code.co_flags & _IS_FUNCTION and not _HAS_WRITE_THROUGH_LOCALS:
-        _release(frame, view)
 
 
 def wrap_iterators(frame: FrameType, wrappers: Sequence[Callable[[Iterator[Any]], Iterator[Any]]]) -> None:

@@ -44,4 +44,4 @@ class Gradients:
         if not self._replaying and self._known_in != _native.step():
             groups = getattr(optimizer, "param_groups", ())
             held = [found for group in groups for each in group["params"] if (found := each.grad) is not None]
-            self._log("", held if _in_flight.is_empty() else list(filterfalse(_in_flight.holds, held)))
+            self._log("", list(filterfalse(_in_flight.holds, held)) if _in_flight.pending else held)

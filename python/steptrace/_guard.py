@@ -14,6 +14,7 @@ from . import _device, _native
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_IS_RECORDING = _native.mode() == _native.RECORD
 
 
 def hide_from_compiler(function: Callable[..., object], callees_too: bool) -> None:
@@ -46,6 +47,9 @@ def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R | None:
         try:
+            if _IS_RECORDING and _device.home is None and not torch._C._len_torch_dispatch_stack():
+                with torch._C.DisableTorchFunction():  # the other guard is slow, and has no mode to hide from
+                    return function(*args, **kwargs)
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 if _device.is_at_home():
                     return function(*args, **kwargs)

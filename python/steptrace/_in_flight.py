@@ -9,7 +9,7 @@ import torch
 from . import _memory
 
 _lock = threading.RLock()  # autograd's threads start collectives too
-_pending: list[tuple[Any, list[range]]] = []
+pending: list[tuple[Any, list[range]]] = []
 
 
 def _addresses(tensor: torch.Tensor) -> range:
@@ -21,23 +21,19 @@ def _addresses(tensor: torch.Tensor) -> range:
 
 
 def _forget_completed() -> None:
-    _pending[:] = [each for each in _pending if not each[0].is_completed()]
+    pending[:] = [each for each in pending if not each[0].is_completed()]
 
 
 def add(work: Any, written: Iterable[torch.Tensor]) -> None:
     with _lock:
         _forget_completed()
-        _pending.append((work, list(map(_addresses, written))))
-
-
-def is_empty() -> bool:
-    return not _pending
+        pending.append((work, list(map(_addresses, written))))
 
 
 def holds(value: object) -> bool:
-    if not _pending or not isinstance(value, torch.Tensor):
+    if not pending or not isinstance(value, torch.Tensor):
         return False
     with _lock:
         _forget_completed()
-        own = _addresses(value) if _pending else range(0)
-        return any(own.start < each.stop and each.start < own.stop for _, spans in _pending for each in spans)
+        own = _addresses(value) if pending else range(0)
+        return any(own.start < each.stop and each.start < own.stop for _, spans in pending for each in spans)

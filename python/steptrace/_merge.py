@@ -1,4 +1,4 @@
-"""Bringing live Python values to what a recorded tree says. It undoes _encode."""
+"""Bringing live Python values to what a recorded tree says. It undoes python/core/encoder.h."""
 
 import copy
 import struct
@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from . import _in_flight, _objects, _randomness, _shards
-from ._encode import Node
 from ._native import LONG_LIVED
 from ._objects import SEQUENCES, Sort
 from ._recorded import Recorded
 from ._secrets import is_hidden
 
+Node = Any
 MISSING: Any = object()
 
 

@@ -7,6 +7,8 @@ from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_uint, c_uint32,
 from enum import IntEnum
 from typing import Any
 
+from . import _core
+
 OFF, RECORD, REPLAY = range(3)
 FAILED, EXHAUSTED, UNWRITTEN, HOST_READ, UNOBSERVED, ARRIVAL, BATCHED = 1, 2, 4, 8, 64, 256, 512
 STORE, LONG_LIVED, GENERATOR, BATCH, ON_DEVICE, IN_PLACE, COPIED = 1, 2, 4, 32, 64, 128, 1024
@@ -117,23 +119,20 @@ def _bind(name: str, result: Any, *arguments: Any) -> Any:
     return function
 
 
+# Those of every step go through _core, which is quicker.
+step, wanted, progress, await_snapshot = _core.step, _core.wanted, _core.progress, _core.await_snapshot
 mode = _bind("mode", c_int)
 attach = _bind("attach", c_int, POINTER(c_char_p), c_char_p)
-step = _bind("step", c_int64)
-wanted = _bind("wanted", c_uint32)
 stop = _bind("stop", None, c_char_p)
 use_threads = _bind("use_threads", None, c_void_p, c_uint)
 begin = _bind("begin", c_void_p, POINTER(SiteStruct))
-add_rows = _bind("private_add_rows", None, c_void_p, c_char_p, ctypes.c_size_t)
 start = _bind("start", None, c_void_p)
 commit = _bind("commit", None, c_void_p, c_uint32, c_char_p)
 device_ready = _bind("device_ready", c_int)
-await_snapshot = _bind("await_snapshot", None, c_void_p)
 snapshot_stream = _bind("snapshot_stream", c_void_p)
 use_locator = _bind("use_locator", None, c_void_p)
 line = _bind("line", None, POINTER(SiteStruct))
 fill = _bind("fill", c_int)
-progress = _bind("progress", None)
 group = _bind("group", c_int32, c_char_p, c_int32, c_int32, c_char_p)
 issue = _bind("issue", c_int64, POINTER(SiteStruct), POINTER(CollectiveStruct), c_void_p)
 complete = _bind("complete", None, c_int64, c_void_p, c_char_p)

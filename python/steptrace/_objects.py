@@ -10,15 +10,17 @@ import functools
 import sys
 import types
 from collections import UserDict, deque
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import Any
 
 import torch
 
-from . import _randomness, _sites
+from . import _core, _randomness, _sites
 
 
-class Sort(Enum):
+class Sort(IntEnum):
+    """python/core/objects.h has the same order."""
+
     NUMBER = auto()
     STRING = auto()
     NUMPY_NUMBER = auto()
@@ -109,38 +111,22 @@ def _cells(function: types.FunctionType) -> dict[str, Any]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
-@functools.lru_cache(1024)
-def _hidden(keys: tuple[object, ...]) -> list[object]:
-    return [key for key in keys if type(key) is not str or key[:2] == "__"]
-
-
-def without_dunders(mapping: Any) -> dict[str, Any]:
-    found = dict(mapping)
-    for key in _hidden(tuple(found)):
-        del found[key]
-    return found
+@functools.cache
+def _has_slots(kind: type) -> bool:
+    return hasattr(kind, "__slots__")
 
 
 def members(value: Any) -> dict[str, Any]:
     """An object's attributes and slots, a class's attributes, or a function's closure."""
-    try:
-        found = without_dunders(object.__getattribute__(value, "__dict__"))
-    except AttributeError:
-        found = {}
-    if type(value) is types.FunctionType:
-        for name, cell in _cells(value).items():
-            try:
-                found[name] = cell.cell_contents
-            except ValueError:  # not assigned yet
-                continue
-    elif issubclass(type(value), torch.nn.Module):
+    found = _core.attributes(value)
+    if issubclass(type(value), torch.nn.Module):
         kept = ("training", "_buffers", "_modules")
         found = {key: each for key, each in found.items() if key in kept or key not in MODULE_INTERNALS}
     elif not issubclass(type(value), type):
         for name in getattr(type(value), "__slots__", ()):
             with contextlib.suppress(AttributeError):
                 found[name] = object.__getattribute__(value, name)
-    return without_dunders(found) if hasattr(type(value), "__slots__") else found
+    return _core.without_dunders(found) if _has_slots(type(value)) else found
 
 
 def set_member(value: Any, name: str, member: object) -> None:
@@ -150,3 +136,7 @@ def set_member(value: Any, name: str, member: object) -> None:
         setattr(value, name, member)
     else:
         object.__setattr__(value, name, member)
+
+
+_core.lend(sequences=SEQUENCES, sorts=_sorts, sort_of=sort_of, has_slots=_has_slots, members=members)
+_core.lend(module_internals=MODULE_INTERNALS)

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 
 from . import _memory, _native, _operators, _randomness
-from ._entry import Entry
+from ._entry import Entry, add_operand
 from ._native import Role
 from ._operators import Bound, Operator
-from ._rows import Rows
 
 _READ, _WRITE = Role.READ, Role.WRITE
 
@@ -18,37 +17,30 @@ class Operands:
     def __init__(self) -> None:
         self._scratch: set[int] = set()
 
-    def _queue(self, rows: Rows, label: bytes, role: Role, item: int, tensor: Any, flags: int) -> None:
-        if rows.add_plain(label, role, tensor, item, flags, self._scratch):
-            return
-        memory = _memory.of_tensor(tensor)
-        if memory is not None and memory.storage not in self._scratch:
-            rows.add(label, role, memory, item, flags)
-
     def add(self, entry: Entry, label: bytes, role: Role, item: int, tensor: Any) -> None:
-        self._queue(entry.rows, label, role, item, tensor, 0)
-        entry.rows.send()
+        entry.queue(label, role, tensor, item, 0, self._scratch)
+        entry.send()
 
     def add_reads(self, entry: Entry, bound: Bound) -> None:
         for (_, label, is_read, is_written), value in bound:
             for item, tensor in _operators.tensors_in(value) if is_read else ():
-                self._queue(entry.rows, label, _READ, item, tensor, _native.IN_PLACE * is_written)
-        entry.rows.send()
+                entry.queue(label, _READ, tensor, item, _native.IN_PLACE * is_written, self._scratch)
+        entry.send()
 
     def add_writes(self, entry: Entry, operator: Operator, bound: Bound, result: Any) -> None:
         for index in operator.scratch_results:
             if isinstance(result, tuple) and index < len(result) and isinstance(result[index], torch.Tensor):
                 self._scratch.add(_memory.storages.number(result[index].untyped_storage()))
         for label, item, tensor in _operators.outputs(bound, result):
-            self._queue(entry.rows, label, _WRITE, item, tensor, 0)
-        entry.rows.send()
+            entry.queue(label, _WRITE, tensor, item, 0, self._scratch)
+        entry.send()
 
 
 def add_draw(entry: Entry, name: str, generator: Any, before: bytes, after: bytes) -> None:
     """A generator that advanced counts as read and written, so randomness is followed like data."""
     for role, state in ((Role.READ, before), (Role.WRITE, after)):
         memory = _randomness.memory_of(generator, state)
-        entry.add_operand(_native.encode(name), role, memory, -1, _native.GENERATOR)
+        add_operand(entry, _native.encode(name), role, memory, -1, _native.GENERATOR)
 
 
 def is_filled_by_torch(wish: int) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from . import _device, _memory, _native, _sites
+from . import _core, _device, _memory, _native, _sites
 from ._entry import Entry, Value, spread
 from ._holder import Holder, batch_holder
 from ._loops import Loop
@@ -56,14 +56,15 @@ class Points:
         holders = self._variables.holders(frame, self.loop_code, targets, state, deep)
         if recorded is not None:
             self._variables.restore(holders, recorded, deep)
-        found = self._variables.observe(holders, state, deep)
-        for root in found.roots:
+        values, generators, roots = self._variables.observe(holders, state, deep)
+        if deep:
+            _, tracked_generators, tracked_roots = state.observe_tracked()
+            generators, roots = tracked_generators | generators, roots + tracked_roots
+        for root in roots:
             self.roots.add(root)
-        tracked = state.observe_tracked() if deep else found
-        for root in tracked.roots:
-            self.roots.add(root)
-        self.randomness.adopt(tracked.generators | found.generators, complete=deep)
-        return holders, found.values
+        if generators or deep:
+            self.randomness.adopt(generators, complete=deep)
+        return holders, values
 
     def origin(self, values: list[Value]) -> None:
         """`values` were observed when torch was imported, which is now in a replay."""
@@ -110,7 +111,7 @@ class Points:
         if recorded is not None:
             holder.restore(recorded, Merger(recorded))
             state.restore_settings(recorded)
-        values += holder.observe_whole(Role.INPUT, is_state=False) + state.observe_settings()
+        values += _core.encode_whole(holder, Role.INPUT) + state.observe_settings()
         self._entry(Kind.CALL, name, _sites.site_of(frame)).add(
             values + self._sync_randomness(recorded)
         ).commit()
@@ -129,7 +130,7 @@ class Points:
         elif recorded is not None and recorded.read_tree(holder.name) is not None:
             holder.restore(recorded, Merger(recorded))
             error = None
-        values = holder.observe_whole(Role.INPUT, is_state=False) if error is None else []
+        values = _core.encode_whole(holder, Role.INPUT) if error is None else []
         entry = self._entry(Kind.FETCH, "", site, Phase.DATA).add(values + self._sync_randomness(recorded))
         if error is None or isinstance(error, StopIteration):
             entry.commit(0 if error is None else _native.EXHAUSTED)
@@ -145,7 +146,7 @@ class Points:
         ]
         received, self.received = self.received, []
         entry = Entry(Kind.BACKWARD, "", _sites.site_of(sys._getframe()), Phase.FORWARD, micro_batch)
-        entry.add(values + received + self.randomness.observe(), store=False).commit()
+        entry.add_digests(values + received + self.randomness.observe()).commit()
 
     def update(self) -> None:
         self._expect(Kind.UPDATE, "")
@@ -153,7 +154,5 @@ class Points:
         entry = Entry(
             Kind.UPDATE, "", _sites.site_of(sys._getframe()), Phase.UPDATE, max(0, self.micro_batch - 1)
         )
-        entry.add(
-            [*state.observe(), *self.randomness.observe(), state.observe_lengths()], store=False
-        ).commit()
+        entry.add_digests([*state.observe(), *self.randomness.observe(), state.observe_lengths()]).commit()
         self.micro_batch = 0

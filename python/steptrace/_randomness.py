@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from . import _memory
+from . import _core, _memory
 from ._entry import Value
-from ._native import STORE, Role
+from ._native import Role
 from ._recorded import Recorded
 
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
@@ -27,6 +27,10 @@ except ImportError:
     _NUMPY_GENERATORS, _GLOBALS, _SELF_CONTAINED = (), {}, ()
 
 _GLOBALS |= {"torch": torch.default_generator, "python": random._inst}
+# The sizes of those that hold all their state in their own bytes, apart from a bit generator or gauss_next.
+_BODIES = {kind: kind.__basicsize__ for kind in (*_NUMPY_GENERATORS, *_SELF_CONTAINED)}
+_BODIES[random.Random] = _random.Random.__basicsize__
+_RNG = Role.RNG
 _PYTHON_STATE = struct.Struct("625I?d")
 _FIRST_NUMBER = 1 << 62  # generators are numbered apart from storages
 # The modules with a tracker of generator states for model parallelism. GPT-NeoX uses DeepSpeed's.
@@ -93,29 +97,13 @@ def make(description: str) -> Any:
 
 def state_of(generator: Any) -> bytes:
     if isinstance(generator, _TORCH_GENERATORS):
-        state = generator.get_state()
-        start = state.data_ptr()
-        return _memory.read(start, start + state.numel())
+        return _core.torch_state(generator)
     if isinstance(generator, random.Random):
         _, words, gauss = random.Random.getstate(generator)
         return _PYTHON_STATE.pack(*words, gauss is not None, gauss or 0.0)
     is_legacy = isinstance(generator, numpy.random.RandomState)
     fields = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
     return json.dumps(fields, default=lambda words: {words.dtype.name: words.tobytes().hex()}).encode()
-
-
-def _body(value: object, kind: type) -> bytes:
-    return _memory.read(id(value) + object.__basicsize__, id(value) + kind.__basicsize__)
-
-
-def _fingerprint(generator: Any) -> object:
-    """Equal while the state is, and quicker to get: these objects hold all their state in their own bytes."""
-    kind = type(generator)
-    if kind is random.Random:
-        return _body(generator, _random.Random), generator.gauss_next
-    if kind in _NUMPY_GENERATORS and type(bits := generator._bit_generator) in _SELF_CONTAINED:
-        return _body(generator, kind), _body(bits, type(bits))
-    return state_of(generator)
 
 
 def _decode_words(fields: dict[str, Any]) -> Any:
@@ -151,18 +139,18 @@ def memory_of(generator: Any, state: bytes) -> _memory.Memory:
 class Randomness:
     def __init__(self) -> None:
         self._private: dict[str, Any] = {}
-        self._last: dict[str, tuple[object, Value]] = {}
+        self._last: dict[str, object] = {}
 
     def adopt(self, found: dict[str, Any], complete: bool) -> None:
         """Takes in the private generators that a walk of the variables came across, by their paths."""
         self._private = found if complete else self._private | found
 
     def generators(self) -> dict[str, Any]:
-        named = _GLOBALS.copy()
+        named = _GLOBALS
         if torch.cuda.is_initialized():
-            named |= {f"torch.cuda:{index}": each for index, each in enumerate(torch.cuda.default_generators)}
+            named = named | {f"torch.cuda:{at}": each for at, each in enumerate(torch.cuda.default_generators)}
         if not sys.modules.keys().isdisjoint(_TRACKERS):
-            named.update(_tracked())
+            named = named | dict(_tracked())
         if not self._private:
             return named
         shared = set(map(identity, named.values()))
@@ -173,16 +161,11 @@ class Randomness:
         return next(names, "a private generator")
 
     def observe(self) -> list[Value]:
-        before, self._last = self._last, {}
-        for name, generator in self.generators().items():
-            fingerprint = _fingerprint(generator)
-            key = fingerprint, _memory.storages.active and identity(generator)
-            known = before.get(name)
-            if known is None or known[0] != key:
-                state = fingerprint if isinstance(fingerprint, bytes) else state_of(generator)
-                known = key, Value(name, Role.RNG, memory_of(generator, state), STORE)
-            self._last[name] = known
-        return [value for _, value in self._last.values()]
+        named = self.generators()
+        values: list[Any] = _core.observe_generators(named, _RNG, self._last)
+        if not _memory.storages.active:
+            return values
+        return [Value(name, role, memory_of(named[name], state), flags) for name, role, state, flags in values]
 
     def restore(self, recorded: Recorded) -> None:
         for name, generator in self.generators().items():
@@ -190,3 +173,6 @@ class Randomness:
             if state is not None and state != state_of(generator):
                 _set_state(generator, state)
                 recorded.note(name + " generator")
+
+
+_core.lend(Generator=torch.Generator, Random=random.Random, bodies=_BODIES, state_of=state_of, recipe=recipe)

@@ -34,6 +34,12 @@ def _is_replicated(tensor: Any, world: int) -> bool:
     return tensor.device_mesh.size() == world and all(each.is_replicate() for each in tensor.placements)
 
 
+def are_possible(modules: _shards.Modules, tensors: Iterable[object]) -> bool:
+    """Whether `find` could find any outside an engine."""
+    has_wrapper = any(isinstance(module, DistributedDataParallel) for _, module in modules)
+    return has_wrapper or any(map(_shards.is_distributed, tensors))
+
+
 def find(modules: _shards.Modules, engines: Sequence[Any], parameters: Iterable[torch.Tensor]) -> set[int]:
     """Their ids."""
     if not torch.distributed.is_available() or not torch.distributed.is_initialized():

@@ -2,13 +2,15 @@
 
 import itertools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import torch
 
-from ._memo import Memo
-from ._tree import Contents, Tree
+from . import _core
+from ._names import Names
+from ._tree import Tree
 
 T = TypeVar("T")
 
@@ -18,6 +20,7 @@ class Registry(Generic[T]):
 
     def __init__(self) -> None:
         self._objects: dict[str, weakref.ref[T]] = {}
+        self.items: Callable[[], list[tuple[str, T]]] = partial(_core.alive, self._objects)
 
     def add(self, item: T) -> str:
         live = dict(self.items())
@@ -27,13 +30,9 @@ class Registry(Generic[T]):
         base = type(item).__name__
         names = (f"{base}#{number}" if number > 1 else base for number in itertools.count(1))
         name = next(name for name in names if name not in live)
-        self._objects = {key: weakref.ref(each) for key, each in (live | {name: item}).items()}
+        self._objects.clear()
+        self._objects.update({key: weakref.ref(each) for key, each in (live | {name: item}).items()})
         return name
-
-    def items(self) -> list[tuple[str, T]]:
-        if not self._objects:
-            return []
-        return [(name, item) for name, known in self._objects.items() if (item := known()) is not None]
 
 
 class Roots:
@@ -45,8 +44,8 @@ class Roots:
         self.engines: Registry[Any] = Registry()  # DeepSpeed's, which are among the models too
         self.tracked: dict[str, Any] = {}
         self._names: dict[int, tuple[weakref.ref[torch.nn.Module], str]] = {}
-        self._tree = Tree([], [])
-        self.memo = Memo()
+        self._tree = Tree([])
+        self.named: tuple[bytes, Names] | None = None  # for the surveys of this tree with that identity
 
     def module_name(self, module: torch.nn.Module) -> str | None:
         known = self._names.get(id(module))
@@ -65,10 +64,14 @@ class Roots:
         for name, model in self.models.items():
             yield from model.named_modules(seen, name)
 
-    def walk(self) -> tuple[Tree, Contents]:
-        models = self.models.items()
-        contents = self._tree.read(models)
-        if contents is None:
+    def survey(self, optimizers: list[tuple[str, Any]]) -> tuple[Tree, bytes, list[torch.nn.Module], list[Any]]:
+        """As _core.survey, with the tree for the shape."""
+        models, tree = self.models.items(), self._tree
+        found = _core.survey(tree.references, models, optimizers) if tree.is_usual else None
+        if found is None or found[0] != tree.shape:
             named = list(self.modules())
-            self._tree, contents = Tree(models, named), Contents([module for _, module in named])
-        return self._tree, contents
+            tree = self._tree = Tree(named)
+            found = _core.survey(tree.references, models, optimizers)
+            assert found is not None
+            tree.shape, self.named = found[0], None
+        return tree, found[1], found[2], found[3]

@@ -51,11 +51,18 @@ def clear_padding(parameter: torch.Tensor) -> None:
         partition.data[owned_length(parameter) :].zero_()
 
 
+def _group_holder() -> Any:
+    return getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+
+
+def has_groups(modules: Modules) -> bool:
+    kind = _group_holder()
+    return any(isinstance(module, kind) for _, module in modules)
+
+
 def _unsharded_groups(modules: Modules) -> Iterator[tuple[str, Any, Any]]:
     """FSDP2 leaves a root gathered after a forward pass that no backward pass follows."""
-    kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", None)
-    if kind is None or not any(issubclass(each, kind) for each in {type(module) for _, module in modules}):
-        return
+    kind = _group_holder()
     for name, module in modules:
         if isinstance(module, kind):
             state = module._get_fsdp_state()

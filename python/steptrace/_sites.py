@@ -10,6 +10,8 @@ from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
+from . import _core
+
 START_DIRECTORY: str = getattr(sys, "_steptrace_directory", ".")
 _ADAPTER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _NOT_THE_USERS = (sysconfig.get_path("stdlib") + os.sep, _ADAPTER, "<")  # "<": generated code
@@ -83,15 +85,14 @@ def _innermost(places: Iterable[tuple[str, int]]) -> Site:
 
 
 def site_of(frame: FrameType | None) -> Site:
-    outer = frame
-    while outer is not None:
-        path = outer.f_code.co_filename
-        if is_user_file(path):
-            return site_at(path, outer.f_lineno or 0)
-        outer = outer.f_back
-    return _innermost((each.f_code.co_filename, each.f_lineno or 0) for each in stack(frame))
+    return _core.user_site(frame) or _innermost(
+        (each.f_code.co_filename, each.f_lineno or 0) for each in stack(frame)
+    )
 
 
 def site_of_error(error: BaseException) -> Site:
     places = [(frame.f_code.co_filename, line or 0) for frame, line in traceback.walk_tb(error.__traceback__)]
     return _innermost(reversed(places))
+
+
+_core.lend(FrameType=FrameType, is_user_file=is_user_file, is_user_module=is_user_module, site_at=site_at)

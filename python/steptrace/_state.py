@@ -3,25 +3,23 @@
 import json
 from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial
-from itertools import chain, compress
-from operator import attrgetter, itemgetter, not_
 from typing import Any
 
 import torch
 
-from . import _deepspeed, _in_flight, _lengths, _memory, _native_adam, _replicas, _shards
-from ._encode import Encoder, History, Keep
+from . import _core, _deepspeed, _in_flight, _lengths, _memory, _native_adam, _replicas, _shards
+from ._core import encode_whole
 from ._entry import Value, spread, values_of
 from ._flats import FlatState
 from ._holder import Holder
 from ._merge import Merger
+from ._names import Names
 from ._native import LONG_LIVED, REPLICATED, STORE, Role
 from ._recorded import Recorded
 from ._roots import Roots
+from ._tree import Named
 
 _MODES, _GATHERED = "modes", "gathered copies"
-_name_in, _tensor_in = itemgetter(0), itemgetter(1)
-_is_training, _is_trained = attrgetter("training"), attrgetter("requires_grad")
 
 
 @lru_cache(8)
@@ -34,48 +32,41 @@ def _lengths_value(lengths: tuple[tuple[str, int], ...]) -> Value:
     return Value("lengths", Role.LENGTHS, json.dumps(dict(lengths), sort_keys=True))
 
 
+def _settings_of(group: dict[str, Any]) -> dict[str, Any]:
+    settings = dict(group)
+    del settings["params"]
+    settings.pop("param_names", None)
+    return settings
+
+
+def _hyperparameters(prefix: str, index: int, group: dict[str, Any]) -> Holder:
+    return Holder(f"{prefix}.param_groups[{index}]", _settings_of(group), group.__setitem__)
+
+
 class State:
     """A view of the state as it is now. It holds strong references, so it is never kept."""
 
     def __init__(self, roots: Roots) -> None:
         self._roots = roots
-        self._tree, self._contents = roots.walk()
-        self.modules = list(zip(self._tree.modules, self._contents.modules, strict=True))
-        self.engines = [(roots.module_name(each) or name, each) for name, each in roots.engines.items()]
+        self.engines = engines = roots.engines.items()
         self._optimizers = roots.optimizers.items()
+        self._tree, identity, self._modules, self._tensors = roots.survey(self._optimizers)
+        known, names = roots.named or (None, None)
+        if engines:
+            self.engines = [(roots.module_name(each) or name, each) for name, each in engines]
+        if not names or known != identity or engines or (names.may_be_displaced and _shards.displaced(self.modules)):
+            names = Names(self._tree, self.modules, self._tensors, self._optimizers, [each for _, each in engines])
+            roots.named = (identity, names) if names.is_lasting else None
+        self._names = names
+        self._weights = list(map(self._tensors.__getitem__, names.weight_places))
 
     @cached_property
-    def _displaced(self) -> dict[int, torch.Tensor]:
-        return _shards.displaced(self.modules)
+    def modules(self) -> Named:
+        return list(zip(self._tree.modules, self._modules, strict=True))
 
     @cached_property
     def _parameters(self) -> dict[int, tuple[str, torch.Tensor]]:
-        held: list[Any] = self._contents.parameters
-        if self._displaced:
-            held = [self._displaced.get(id(each), each) for each in held]
-        pairs = list(zip(map(id, held), zip(self._tree.parameters, held, strict=True), strict=True))
-        found = dict(pairs)
-        if len(found) < len(pairs):
-            found.update(reversed(pairs))  # a tied weight keeps its first name
-        found.pop(id(None), None)
-        for _, engine in self.engines:
-            for low, master in _deepspeed.whole_masters(engine):
-                if id(low) in found:
-                    found[id(master)] = (found[id(low)][0] + ".master", master)
-        for prefix, optimizer in self._optimizers:
-            held = self._held(optimizer)
-            if not all(map(found.__contains__, map(id, held))):
-                for index, each in enumerate(held):
-                    found.setdefault(id(each), (f"{prefix}.params[{index}]", each))
-        return found
-
-    @cached_property
-    def _flat_ids(self) -> set[int]:
-        return {id(master) for _, engine in self.engines for master in _deepspeed.flat_masters(engine)}
-
-    def _held(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-        held = list(chain.from_iterable(group["params"] for group in optimizer.param_groups))
-        return [each for each in held if id(each) not in self._flat_ids] if self.engines else held
+        return {id(each): (name, each) for name, each in zip(self._names.weights, self._weights, strict=True)}
 
     @cached_property
     def _flats(self) -> list[FlatState]:
@@ -91,15 +82,8 @@ class State:
                 found.append(FlatState(flat, names, optimizers))
         return found
 
-    @cached_property
-    def _tensor_ids(self) -> frozenset[int]:
-        held = (self._held(each) for _, each in self._optimizers)
-        own = chain(self._contents.parameters, self._contents.buffers, self._roots.tracked.values(), *held)
-        masters = (*self._parameters, *self._flat_ids) if self.engines else ()
-        return frozenset(chain(map(id, own), map(id, self._displaced.values()), masters))
-
     def holds(self, tensor: object) -> bool:
-        return id(tensor) in self._tensor_ids
+        return id(tensor) in self._names.ids or id(tensor) in map(id, self._roots.tracked.values())
 
     def tensor_names(self) -> dict[int, str]:
         """Of the parameters and buffers, by their ids."""
@@ -111,38 +95,28 @@ class State:
             for key, _ in module._buffers.items():
                 yield f"{prefix}.{key}", module._buffers, key
 
-    def _hyperparameters(self) -> Iterator[Holder]:
+    def _groups(self) -> Iterator[tuple[str, int, dict[str, Any]]]:
         for prefix, optimizer in self._optimizers:
             for index, group in enumerate(optimizer.param_groups):
-                members = dict(group)
-                del members["params"]
-                members.pop("param_names", None)
-                yield Holder(f"{prefix}.param_groups[{index}]", members, group.__setitem__)
+                yield prefix, index, group
 
     def _moments(self, name: str, optimizer: torch.optim.Optimizer) -> Holder:
         """Every parameter is listed, so that moments which did not exist yet are removed again."""
-        keys = {self._parameters[id(each)][0]: each for each in self._held(optimizer)}
-        members = {key: optimizer.state.get(each) or None for key, each in keys.items()}
+        held, state = self._names.held[name], optimizer.state
+        tables = dict(zip(map(id, state), state.values(), strict=True))
+        members = {key: tables.get(each) or None for key, each in held.items()}
+        return Holder(f"{name}.state", members, partial(self._write_moments, optimizer, held))
 
-        def write(key: str, moments: dict[str, Any] | None) -> None:
-            if moments is not None and key in keys:
-                optimizer.state[keys[key]] = {
-                    kind: _shards.distribute_like(keys[key], each) for kind, each in moments.items()
-                }
-            elif key in keys:
-                optimizer.state.pop(keys[key], None)
-
-        return Holder(f"{name}.state", members, write)
-
-    def _observe_moments(self, name: str, optimizer: torch.optim.Optimizer) -> list[Value]:
-        ids = list(map(id, self._held(optimizer)))
-        owners = ids, list(map(_name_in, map(self._parameters.__getitem__, ids)))
-        holder = partial(self._moments, name, optimizer)
-        return self._roots.memo.moments(name, owners, optimizer.state, holder) + [
-            value
-            for each in _native_adam.holders(name, optimizer)
-            for value in each.observe_whole(Role.MOMENT)
-        ]
+    def _write_moments(self, optimizer: torch.optim.Optimizer, held: dict[str, int], key: str, moments: Any) -> None:
+        if key not in held:
+            return
+        _, parameter = self._parameters[held[key]]
+        if moments is None:
+            optimizer.state.pop(parameter, None)
+        else:
+            optimizer.state[parameter] = {
+                kind: _shards.distribute_like(parameter, each) for kind, each in moments.items()
+            }
 
     def _holders(self) -> Iterator[tuple[Role, Holder]]:
         """Those beside the optimizers'."""
@@ -158,33 +132,33 @@ class State:
 
     def observe_settings(self) -> list[Value]:
         """What steers a step without being a tensor: hyperparameters, and what is frozen or in eval mode."""
-        named = self._parameters.values()
-        in_eval = compress(self._tree.modules, map(not_, map(_is_training, self._contents.modules)))
-        frozen = compress(map(_name_in, named), map(not_, map(_is_trained, map(_tensor_in, named))))
-        values = chain.from_iterable(map(self._roots.memo.hyperparameters, self._hyperparameters()))
-        return [*values, _modes(tuple(in_eval), tuple(frozen))]
+        values = []
+        for prefix, index, group in self._groups():
+            holder = partial(_hyperparameters, prefix, index, group)
+            values += self._names.memo.encode((prefix, index), _settings_of(group), Role.HYPERPARAMETER, holder)
+        in_eval = _core.switched_off(self._tree.modules, self._modules, True)
+        values.append(_modes(in_eval, _core.switched_off(self._names.weights, self._weights, False)))
+        return values
 
-    def observe_tracked(self) -> Encoder:
-        encoder = Encoder(Role.WEIGHT, deep=True, is_state=True)
-        self._tracked().observe(encoder, History(), Keep.NUMBERS)
-        return encoder
+    def observe_tracked(self) -> "_core._Found":
+        return _core.encode_tracked(self._tracked(), Role.WEIGHT)
 
     def _observe_weights(self) -> list[Value]:
-        named = self._parameters.values()
-        parameters = list(map(_tensor_in, named))
-        equal = _replicas.find(self.modules, [each for _, each in self.engines], parameters)
-        parts = _shards.own_parts(parameters)
+        names, weights = self._names.weights, self._weights
+        parts = _shards.own_parts(weights)
+        equal = None
+        if self._names.may_be_replicated:
+            equal = _replicas.find(self.modules, [each for _, each in self.engines], weights)
         if not equal:
-            return values_of(list(map(_name_in, named)), Role.WEIGHT, parts, STORE | LONG_LIVED)
+            return values_of(names, Role.WEIGHT, parts, STORE | LONG_LIVED)
         return [
             Value(name, Role.WEIGHT, part, STORE | LONG_LIVED | REPLICATED * (id(each) in equal))
-            for (name, each), part in zip(named, parts, strict=True)
+            for name, each, part in zip(names, weights, parts, strict=True)
         ]
 
     def _observe_buffers(self) -> list[Value]:
-        are_set = [each is not None for each in self._contents.buffers]
-        names, buffers = compress(self._tree.buffers, are_set), compress(self._contents.buffers, are_set)
-        return values_of(list(names), Role.BUFFER, list(buffers), STORE | LONG_LIVED)
+        buffers = list(map(self._tensors.__getitem__, self._names.buffer_places))
+        return values_of(self._names.buffers, Role.BUFFER, buffers, STORE | LONG_LIVED)
 
     def _observe_loss_scales(self) -> list[Value]:
         """As tensors, whose value a record shows without its bytes. The first has no engine in its name."""
@@ -206,19 +180,21 @@ class State:
         if self._tree.buffers:
             values += self._observe_buffers()
         for name, optimizer in self._optimizers:
-            values += self._observe_moments(name, optimizer)
+            values += self._names.memo.encode(name, optimizer.state, Role.MOMENT, partial(self._moments, name, optimizer))
+            for holder in _native_adam.holders(name, optimizer):
+                values += encode_whole(holder, Role.MOMENT)
         for role, holder in self._holders():
-            values += holder.observe_whole(role)
-        if not _in_flight.is_empty():
+            values += encode_whole(holder, role)
+        if _in_flight.pending:
             values = [each for each in spread(values) if not _in_flight.holds(each.content)]
         if self.engines:
             values += self._observe_loss_scales()
         if self._roots.tracked:
-            values += self.observe_tracked().values
+            values += self.observe_tracked()[0]
         return values + self.observe_settings()
 
     def _with_gradients(self) -> list[tuple[str, torch.Tensor]]:
-        tracked = [(value.name, value.content) for value in self.observe_tracked().values]
+        tracked = [(value.name, value.content) for value in self.observe_tracked()[0]]
         masters = [(each.flat.name, each.flat.master) for each in self._flats]
         return [
             (name + ".grad", each)
@@ -239,11 +215,11 @@ class State:
         return [*values, Value(_GATHERED, Role.VARIABLE, json.dumps(gathered))] if gathered else values
 
     def observe_lengths(self) -> Value:
-        return _lengths_value(tuple(_lengths.measure(self.modules, self.engines).items()))
+        return _lengths_value(tuple(_lengths.measure(self._tree.modules, self._modules, self.engines).items()))
 
     def restore_settings(self, recorded: Recorded) -> None:
-        for holder in self._hyperparameters():
-            holder.restore(recorded, Merger(recorded))
+        for group in self._groups():
+            _hyperparameters(*group).restore(recorded, Merger(recorded))
         modes = recorded.read_tree(_MODES)
         if modes is None:
             return

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from . import _device, _memory, _native
-from ._entry import Entry
+from ._entry import Entry, add_operand
 from ._native import Kind, Role
 
 PIECE = 4 << 20  # bounds what is digested again when a part is written, and what a runner holds twice
@@ -20,7 +20,7 @@ _ids = itertools.count(1)
 def emit(name: str, content: _memory.Memory | None = None, /, **detail: Any) -> None:
     entry = Entry(Kind.TAPE, name, detail=json.dumps(detail, separators=(",", ":")))
     if content is not None:
-        entry.add_operand(b"", Role.NOTE, content._replace(storage=0), -1, _native.STORE)
+        add_operand(entry, b"", Role.NOTE, content._replace(storage=0), -1, _native.STORE)
     entry.commit()
 
 

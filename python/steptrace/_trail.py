@@ -8,7 +8,9 @@ from collections import deque
 from functools import cache
 from types import FrameType, TracebackType
 
-from . import _lengths, _native, _objects, _shards, _sites
+from torch.nn import Module
+
+from . import _lengths, _native, _objects, _sites
 from ._entry import Entry, Value
 from ._guard import guarded
 from ._native import Kind, Role
@@ -62,15 +64,15 @@ class _Container:
     def __init__(self, name: str, roots: Roots) -> None:
         self._name, self._roots = name, roots
         self._step = -1
-        self._modules: _shards.Modules = []
+        self._modules: dict[str, Module] = {}
         self._engines: list[tuple[str, object]] = []
 
     def observe(self) -> list[Value]:
         if self._step != _native.step():
             self._step, state = _native.step(), State(self._roots)
-            self._modules = [each for each in state.modules if self._name.startswith(f"{each[0]}.")]
+            self._modules = {name: each for name, each in state.modules if self._name.startswith(f"{name}.")}
             self._engines = state.engines
-        length = _lengths.measure(self._modules, self._engines).get(self._name)
+        length = _lengths.measure(list(self._modules), self._modules.values(), self._engines).get(self._name)
         return [] if length is None else [Value("length", Role.LENGTHS, str(length))]
 
 

@@ -1,12 +1,9 @@
 """The loop's variables: locals and globals on the stack, and the plain attributes of modules."""
 
-from collections.abc import Iterator
-from functools import partial
 from types import FrameType
 from typing import Any
 
-from . import _deepspeed, _frames, _loops, _native, _objects, _sites
-from ._encode import Encoder, History, Keep
+from . import _core, _deepspeed, _loops, _native, _objects, _sites
 from ._entry import Value
 from ._holder import Holder
 from ._merge import Merger
@@ -18,37 +15,15 @@ _COUNTERS = ("global_step", "iter_num", "iteration", "step", "it")
 _ENGINE_INTERNALS = _objects.MODULE_INTERNALS | _deepspeed.SCRATCH
 
 
-def _scopes(frame: FrameType, loop_code: set[int], targets: frozenset[str]) -> Iterator[Holder]:
-    """Innermost first. `targets` are those of the first frame's loop."""
-    seen: set[str] = set()
-    for outer in _sites.stack(frame):
-        code = outer.f_code
-        is_users = _sites.is_user_file(code.co_filename)
-        if not is_users and id(code) not in loop_code:
-            continue
-        home = outer.f_globals
-        batch = targets if outer is frame else frozenset()
-        if code.co_name != "<module>" and code.co_qualname not in seen:
-            seen.add(code.co_qualname)
-            yield Holder(
-                code.co_qualname, _frames.read_locals(outer), partial(_frames.write_local, outer), batch
-            )
-            batch = frozenset()
-        name = str(home.get("__name__"))
-        if (is_users or code.co_name == "<module>") and name not in seen:
-            seen.add(name)
-            yield Holder(name, _objects.without_dunders(home), home.__setitem__, batch)
-
-
 class Variables:
     def __init__(self) -> None:
-        self._history = History()
+        self._history = _core.History()
         self._user_modules: dict[str, dict[str, Any]] = {}
 
     def holders(
         self, frame: FrameType, loop_code: set[int], targets: frozenset[str], state: State, deep: bool
     ) -> list[Holder]:
-        holders = list(_scopes(frame, loop_code, targets))
+        holders = _core.scopes(frame, loop_code, targets)
         if deep and _native.step() == 0:
             self._expect_counters_to_vary(frame, holders)
         if deep:
@@ -56,7 +31,7 @@ class Variables:
                 self._user_modules = _sites.user_modules()
             named = {holder.name for holder in holders}
             holders += [
-                Holder(name, _objects.without_dunders(home), home.__setitem__)
+                Holder(name, _core.without_dunders(home), home.__setitem__)
                 for name, home in self._user_modules.items()
                 if name not in named
             ]
@@ -76,14 +51,11 @@ class Variables:
         for holder in holders:
             for name in names:
                 if type(holder.members.get(name)) is int:
-                    self._history.child(holder.name).child(name).has_varied(holder.members[name], True)
+                    self._history.expect_to_vary(holder.name, name, holder.members[name])
 
-    def observe(self, holders: list[Holder], state: State, deep: bool) -> Encoder:
+    def observe(self, holders: list[Holder], state: State, deep: bool) -> "_core._Found":
         late = _native.step() >= _native.WARM_UP_STEPS
-        encoder = Encoder(Role.VARIABLE, deep=deep, late=late, is_known=state.holds)
-        for holder in holders:
-            holder.observe(encoder, self._history.child(holder.name), Keep.CHANGES)
-        return encoder
+        return _core.encode_changes(holders, Role.VARIABLE, self._history, state.holds, deep, late)
 
     def restore(self, holders: list[Holder], recorded: Recorded, deep: bool) -> None:
         merger = Merger(recorded, deep)
