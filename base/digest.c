@@ -14,11 +14,14 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "leaf hashes and frame
 enum {
     BATCH_LEAVES = 512, /* bounds the stack, so that no size of tensor needs the heap */
     LEAVES_PER_CLAIM = 8,
+    LEAVES_PER_SPARE_THREAD = 32,
 };
 
 /* Another thread would get a second OpenMP team, which competes with the job's. */
 static _Thread_local st_parallel_function *run_parallel;
 static _Thread_local unsigned thread_count;
+static st_parallel_function *run_spare;
+static unsigned spare_count;
 
 typedef struct {
     const st_walk *walk;
@@ -33,6 +36,12 @@ void st_digest_use_threads(st_parallel_function *parallel, unsigned threads)
 {
     run_parallel = parallel;
     thread_count = threads;
+}
+
+void st_digest_use_spare_threads(st_parallel_function *parallel, unsigned threads)
+{
+    run_spare = parallel;
+    spare_count = threads;
 }
 
 typedef struct {
@@ -81,6 +90,18 @@ static void process_leaves(void *argument)
     while ((next = atomic_fetch_add(&batch->claimed, LEAVES_PER_CLAIM)) < batch->count)
         for (size_t i = next; i < next + LEAVES_PER_CLAIM && i < batch->count; i++)
             process_leaf(batch, i);
+}
+
+static void process_batch(leaf_batch *batch)
+{
+    unsigned worthwhile = (unsigned)(batch->count / LEAVES_PER_SPARE_THREAD);
+    atomic_init(&batch->claimed, 0);
+    if (run_parallel && thread_count > 1 && batch->count >= 2 * LEAVES_PER_CLAIM)
+        run_parallel(process_leaves, batch, thread_count, 0);
+    else if (worthwhile > 1 && spare_count > 1)
+        run_spare(process_leaves, batch, worthwhile < spare_count ? worthwhile : spare_count, 0);
+    else
+        process_leaves(batch);
 }
 
 typedef struct {
@@ -133,11 +154,7 @@ st_summary st_summarise(const st_tensor *tensor, st_number number, void *copy)
     batch.copy = copy;
     for (batch.first = 0; batch.first < total; batch.first += BATCH_LEAVES) {
         batch.count = total - batch.first < BATCH_LEAVES ? total - batch.first : BATCH_LEAVES;
-        atomic_init(&batch.claimed, 0);
-        if (run_parallel && thread_count > 1 && batch.count >= 2 * LEAVES_PER_CLAIM)
-            run_parallel(process_leaves, &batch, thread_count, 0);
-        else
-            process_leaves(&batch);
+        process_batch(&batch);
         for (size_t i = 0; i < batch.count; i++)
             add_leaf(&root, &batch.leaves[i]);
     }

@@ -22,6 +22,10 @@ typedef void st_parallel_function(void (*work)(void *), void *argument, unsigned
 /* This thread's large tensors are then shared among `threads` threads. The results do not depend on it. */
 void st_digest_use_threads(st_parallel_function *parallel, unsigned threads);
 
+/* The same for every thread that has none of those. These may take long to start, so they get only tensors of
+ * some megabytes. */
+void st_digest_use_spare_threads(st_parallel_function *parallel, unsigned threads);
+
 /* Also writes the tensor's bytes, in the stored order, to `copy` unless that is NULL. */
 st_summary st_summarise(const st_tensor *tensor, st_number number, void *copy);
 

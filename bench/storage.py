@@ -6,6 +6,7 @@ The job is this file too. Neither write is synced, and both go to new files in o
 import ctypes
 import json
 import mmap
+import os
 import subprocess
 import sys
 import tempfile
@@ -54,6 +55,7 @@ def take_turns(trace: Path) -> None:
         with plain[-1].open("wb", buffering=0) as file:
             file.write(state.data)
 
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # or staging would use every free core
     _native.attach((ctypes.c_char_p * 2)(b"false"), b"/")
     turns = []
     for _ in range(WARM_UP + TURNS):

@@ -186,8 +186,8 @@ uint32_t steptrace_wanted(void);
 /* Prints one line to standard error, the first time only, and stops recording. */
 void steptrace_stop(const char *reason);
 
-/* Lends the job's OpenMP pool to the digest: `parallel` is GOMP_parallel. A pool of our own would
- * compete with that one's spinning threads. */
+/* Lends the job's OpenMP pool to the digest: `parallel` is GOMP_parallel. Threads of our own would
+ * compete with that one's spinning threads, so they start only where `count` is below 2. */
 void steptrace_use_threads(void (*parallel)(void (*)(void *), void *, unsigned, unsigned), unsigned count);
 
 /* Returns NULL when nothing is being logged; the other calls accept that. */

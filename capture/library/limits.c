@@ -51,13 +51,12 @@ static uint64_t most(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
-/* Launchers say how many ranks will come, before they have. */
-static int64_t announced_local_ranks(void)
+int64_t st_limits_local_ranks(void)
 {
     static const char *const names[] = {"LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
                                         "MPI_LOCALNRANKS"};
     for (size_t i = 0; i < ST_COUNT(names); i++)
-        if (st_environment_count(names[i], 0))
+        if (st_environment_count(names[i], 0) > 0)
             return st_environment_count(names[i], 0);
     return 1;
 }
@@ -68,7 +67,7 @@ bool st_limits_open(const char *run)
     uint64_t budget = (uint64_t)st_environment_count(ST_ENV_DISK_BUDGET, INT64_MAX);
     own_ledger.disk_budget = budget / most(1, (uint64_t)st_own_task().count);
     ledger = shared ? shared : &own_ledger;
-    local_ranks = announced_local_ranks();
+    local_ranks = st_limits_local_ranks();
     memory_budget = (uint64_t)st_environment_count(ST_ENV_MEMORY_BUDGET, 0);
     began = st_steady_time();
     return shared != NULL;

@@ -4,6 +4,9 @@
 
 #include "capture/library/session.h"
 
+/* Launchers say how many ranks will come, before they have. */
+int64_t st_limits_local_ranks(void);
+
 /* False if the recorder's ledger is out of reach. The rank then keeps to its part of the budget alone. */
 bool st_limits_open(const char *run);
 

@@ -1,3 +1,4 @@
+#include "capture/library/background.h"
 #include "capture/library/session.h"
 
 #include "base/environment.h"
@@ -228,6 +229,7 @@ static int attach(const char *const *argv, const char *directory)
         return mode;
     setenv(ST_ENV_OWNER, "1", 1);
     st_secrets_learn();
+    st_use_free_cores(st_limits_local_ranks());
     pthread_atfork(NULL, NULL, leave_in_child);
     const char *event_steps = getenv(ST_ENV_EVENTS);
     session->event_steps = event_steps ? strdup(event_steps) : NULL;
