@@ -263,6 +263,14 @@ static int is_first_visit(st_encoder *encoder, PyObject *value, st_place *place)
     return is_known < 0 ? -1 : is_known ? 0 : PyDict_SetItem(encoder->visited, address, value) == 0 ? 1 : -1;
 }
 
+/* Most of a script's globals are such functions. */
+static int is_bare_function(PyObject *value)
+{
+    ST_OWNED cells = ST_GET(value, __closure__);
+    int has_more = cells == Py_None ? st_truth_of(PyObject_GenericGetDict(value, NULL)) : cells ? 1 : -1;
+    return has_more < 0 ? -1 : !has_more;
+}
+
 st_node st_encode(st_encoder *encoder, PyObject *value, st_place *place)
 {
     st_sort sort = st_sort_of(value);
@@ -277,6 +285,8 @@ st_node st_encode(st_encoder *encoder, PyObject *value, st_place *place)
         answer = place->history ? st_history_has_varied(place->history, Py_NewRef(value), false) : 1;
         return answer > 0 ? st_written(st_json_scalar(&encoder->json, value)) : st_same_unless_failed(answer);
     }
+    if (sort == ST_FUNCTION && (answer = is_bare_function(value)))
+        return st_same_unless_failed(answer);
     if (place->history && (sort == ST_MODULE || sort == ST_SCHEDULER) &&
         (answer = st_history_is_known_root(place->history, value)))
         return st_same_unless_failed(answer);

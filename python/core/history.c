@@ -101,7 +101,7 @@ int st_history_is_users(st_history *history, PyObject *value)
     ST_OWNED home = ST_GET(value, __module__);
     if (!home || !PyUnicode_CheckExact(home))
         return home ? 0 : -1;
-    if (!history->home || PyUnicode_Compare(home, history->home) != 0) {
+    if (home != history->home && (!history->home || PyUnicode_Compare(home, history->home) != 0)) {
         int is_users = st_truth_of(ST_CALL(st_lent.is_user_module, home));
         if (is_users < 0)
             return -1;

@@ -11,10 +11,10 @@ home: int | None = None  # the device that the model is on, which need not be th
 is_on_host: Callable[[torch.Tensor], bool] = attrgetter("is_cpu")
 
 
-def settle(parameters: Iterable[torch.Tensor]) -> None:
+def settle(parameter: torch.Tensor) -> None:
     global home
-    if home is None:
-        home = next((each.get_device() for each in parameters if each.is_cuda), None)
+    if home is None and parameter.is_cuda:
+        home = parameter.get_device()
 
 
 def is_at_home() -> bool:

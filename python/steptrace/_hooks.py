@@ -94,7 +94,7 @@ def _wrap_step(original: Original, ends_step: bool = True) -> Original:
         optimizer = args[0] if ends_step else args[1] if len(args) > 1 else kwargs.get("optimizer")
         rank.before_update(optimizer)
         # A closure holds the forward and backward passes, and a scaler's step unscales the gradients.
-        has_closure = any(callable(each) for each in (*args[1 if ends_step else 2 :], kwargs.get("closure")))
+        has_closure = any(map(callable, (*args[1 if ends_step else 2 :], kwargs.get("closure"))))
         if ends_step and not has_closure:
             gradients.measure(optimizer)
         result = (

@@ -6,8 +6,9 @@ import functools
 import os
 import sys
 import threading
+from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
@@ -19,6 +20,7 @@ from ._events import Events
 from ._guard import guarded
 from ._host import HostWatch
 from ._lines import Lines
+from ._loops import Loop
 from ._native import Kind, Phase
 from ._points import Points
 from ._tree import first_parameter
@@ -29,7 +31,8 @@ _LAUNCHER_ERRORS = (
     "ProcessExitedException",
     "CalledProcessError",
 )
-_UNWATCHED = contextlib.nullcontext()
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Rank:
@@ -120,22 +123,24 @@ class Rank:
         if not wishes and self.thread is not None:
             self.stop()
 
-    def _restoring(self) -> contextlib.AbstractContextManager[None]:
-        """What a replay overwrites is not the job's doing."""
-        return _UNWATCHED if self.events is None or self.events.host is None else self.events.host.excusing()
+    def _pass(self, point: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """What a replay overwrites at a point is not the job's doing."""
+        if self.events is None or self.events.host is None:
+            return point(*args, **kwargs)
+        with self.events.host.excusing():
+            return point(*args, **kwargs)
 
     def _describe(self) -> None:
-        if not self._described:
-            self._described = True
-            _settings.log_settings()
+        self._described = True
+        _settings.log_settings()
 
     def _end_step(self) -> None:
         self.lines.pause()
-        self._describe()
+        if not self._described:
+            self._describe()
         if self.events is not None:
             self.events.end_step()
-        with self._restoring():
-            self.points.update()
+        self._pass(self.points.update)
         self._boundaries.begin_step()
         self._started = self._variables_due = True
         self._has_backward = self._has_work = False
@@ -147,11 +152,10 @@ class Rank:
     def _on_watched_line(self, frame: FrameType) -> None:
         loop = self._boundaries.loop_starting_at(frame)
         if (loop is not None or id(frame) in self._stale_frames) and self.is_outermost():
-            self._on_loop_line(frame)
+            self._on_loop_line(frame, loop)
 
     @guarded
-    def _on_loop_line(self, frame: FrameType) -> None:
-        loop = self._boundaries.loop_starting_at(frame)
+    def _on_loop_line(self, frame: FrameType, loop: Loop | None) -> None:
         if loop is not None:
             if self._boundaries.has_stepped():
                 self._end_step()
@@ -159,16 +163,18 @@ class Rank:
             # was installed inside it.
             if self.events is not None and self.events.lift():
                 self.events.install()
-            is_boundary = loop is self._boundaries.boundary
-            with self._restoring():
-                if is_boundary:
-                    self._boundaries.boundary = None
-                    self._snapshot(frame, loop.name, loop.targets)
-                self.points.top(frame, loop, is_boundary)
+            self._pass(self._top, frame, loop)
             self._variables_due = True
         if id(frame) in self._stale_frames:
             self._stale_frames.remove(id(frame))
             _steering.steer(frame, self._boundaries.loop_names)
+
+    def _top(self, frame: FrameType, loop: Loop) -> None:
+        is_boundary = loop is self._boundaries.boundary
+        if is_boundary:
+            self._boundaries.boundary = None
+            self._snapshot(frame, loop.name, loop.targets)
+        self.points.top(frame, loop, is_boundary)
 
     def _snapshot(self, frame: FrameType, name: str, targets: frozenset[str]) -> None:
         _memory.storages.active |= self.replaying  # the snapshot names the tensors that events then read
@@ -184,13 +190,12 @@ class Rank:
         self._follow_wishes(wishes)
 
     def _call(self, name: str, arguments: dict[str, Any]) -> None:
-        with self._restoring():
-            if not self._started:
-                self._started = self._variables_due = True
-                self.thread = threading.get_ident()
-                _settings.share_threads()
-                self._snapshot(sys._getframe(), "", frozenset())
-            self.points.call(name, arguments, self._variables_due)
+        if not self._started:
+            self._started = self._variables_due = True
+            self.thread = threading.get_ident()
+            _settings.share_threads()
+            self._snapshot(sys._getframe(), "", frozenset())
+        self.points.call(name, arguments, self._variables_due)
         self._variables_due, self._has_backward, self._has_work = False, False, True
 
     @guarded
@@ -201,32 +206,37 @@ class Rank:
         if torch._C._current_graph_task_id() != -1 or torch._C._get_tracing_state() is not None:
             return None
         _native.progress()
-        self.points.roots.add(module)
-        name = self.points.roots.module_name(module)
+        name = self.points.roots.add(module)
         if name is None or not torch.is_grad_enabled():
             return None
         first = first_parameter(module)
         if first is None or not self.attach():
             return None
-        _device.settle([first])
-        arguments = {str(index): each for index, each in enumerate(args)} | kwargs
-        self._call(name, arguments)
+        _device.settle(first)
+        arguments = dict(zip(map(str, range(len(args))), args, strict=True), **kwargs)
+        self._pass(self._call, name, arguments)
+        if not self.replaying:
+            return None
         return [arguments[str(index)] for index in range(len(args))], {key: arguments[key] for key in kwargs}
 
     @guarded
     def note_scaled(self, scaled: torch.Tensor, loss: torch.Tensor) -> None:
         """A scaled loss may overflow as a matter of routine, so the record holds the loss itself."""
-        self._unscaled = (id(scaled), _memory.of_tensor(loss.detach()))
+        local = _memory.local_part(loss)
+        self._unscaled = (id(scaled), None if local is None else _memory.of_tensor(local.detach()))
 
     @guarded
     def before_backward(self, tensors: Any) -> None:
         (scaled, loss), self._unscaled = self._unscaled, (0, None)
         roots = tensors if isinstance(tensors, list | tuple) else [tensors]
-        losses = [loss if id(each) == scaled else each for each in roots if isinstance(each, torch.Tensor)]
+        losses = [
+            each if id(each) != scaled else loss
+            for each in roots
+            if isinstance(each, torch.Tensor) and (id(each) != scaled or loss is not None)
+        ]
         if self.attach():
             self._boundaries.note_backward()
-            with self._restoring():
-                self.points.backward([each for each in losses if each is not None], self.points.micro_batch)
+            self._pass(self.points.backward, losses, self.points.micro_batch)
             self._has_work = True
 
     @guarded
@@ -241,14 +251,14 @@ class Rank:
 
     @guarded
     def after_fetch(self, batch: Any, error: Exception | None, spare: Any) -> tuple[Any, Exception | None]:
-        with self._restoring():
-            return self.points.fetch(batch, error, spare) if self.attach() else (batch, error)
+        return self._pass(self.points.fetch, batch, error, spare) if self.attach() else (batch, error)
 
     @guarded
     def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         self.points.roots.optimizers.add(optimizer)
         for group in optimizer.param_groups:
-            _device.settle(group["params"][:1])
+            for first in group["params"][:1]:
+                _device.settle(first)
         self.attach()
 
     @guarded
@@ -275,7 +285,7 @@ class Rank:
     def take_inputs(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         arguments = {str(index): each for index, each in enumerate(values)}
         if (self.is_outermost() or self.may_take_over()) and self.attach():
-            guarded(self._call)("steptrace.inputs", arguments)
+            guarded(self._pass)(self._call, "steptrace.inputs", arguments)
         return tuple(arguments.values())
 
     @guarded
@@ -297,7 +307,8 @@ class Rank:
             return
         if error is None and self._boundaries.has_stepped():
             self._end_step()
-        self._describe()
+        if not self._described:
+            self._describe()
         if error is not None:
             site = _sites.site_of_error(error)
             Entry(Kind.FAILURE, type(error).__name__, site, micro_batch=self.points.micro_batch).commit(

@@ -51,12 +51,16 @@ class Roots:
         known = self._names.get(id(module))
         return known[1] if known is not None and known[0]() is module else None
 
-    def add(self, root: object) -> None:
+    def add(self, root: object) -> str | None:
+        """Returns a module's name, unless it has no parameters and is in no model."""
         if not isinstance(root, torch.nn.Module):
-            self.schedulers.add(root)
-        elif self.module_name(root) is None and next(root.parameters(), None) is not None:
+            return self.schedulers.add(root)
+        name = self.module_name(root)
+        if name is None and next(root.parameters(), None) is not None:
             self.models.add(root)
             self._names = {id(module): (weakref.ref(module), name) for name, module in self.modules()}
+            return self.module_name(root)
+        return name
 
     def modules(self) -> Iterator[tuple[str, torch.nn.Module]]:
         """Each module once, named from the first model that was seen to hold it."""
