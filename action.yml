@@ -75,7 +75,7 @@ runs:
         STEPTRACE: ${{ inputs.steptrace }}
       run: |
         if [ -z "$STEPTRACE" ]; then
-          packages=(gcc g++ pkg-config libhdf5-dev libjson-c-dev libdw-dev libxxhash-dev uthash-dev)
+          packages=(gcc g++ pkg-config libhdf5-dev libjson-c-dev libdw-dev libxxhash-dev uthash-dev python3-dev)
           if command -v apt-get >/dev/null && ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
             as_root=(env DEBIAN_FRONTEND=noninteractive)
             [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")

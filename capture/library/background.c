@@ -61,6 +61,7 @@ static void share(void (*work)(void *), void *argument, unsigned threads, unsign
 void st_use_free_cores(int64_t local_ranks)
 {
     cpu_set_t allowed;
-    int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) / local_ranks : 1;
+    int64_t cores =
+        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) / local_ranks : 1;
     st_digest_use_spare_threads(share, cores < MOST_DIGESTERS ? (unsigned)cores : MOST_DIGESTERS);
 }

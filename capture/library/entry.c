@@ -13,7 +13,6 @@
 #include "capture/library/vitals.h"
 #include "capture/library/watch.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -26,7 +25,7 @@ enum {
 
 static st_session *const session = &st_the_session;
 static _Thread_local struct steptrace_entry *innermost;
-static struct steptrace_entry *_Atomic spare;
+static struct steptrace_entry *spare;
 
 struct steptrace_entry *st_entry_innermost(void)
 {
@@ -49,14 +48,14 @@ void st_entry_free(struct steptrace_entry *entry)
     while (entry->batches.count)
         st_batch_free(entry->batches.items[--entry->batches.count]);
     if (st_frame_size(&entry->log) <= MOST_SPARE_BYTES)
-        entry = atomic_exchange(&spare, entry);
+        entry = __atomic_exchange_n(&spare, entry, __ATOMIC_ACQ_REL);
     if (entry)
         destroy(entry);
 }
 
 static struct steptrace_entry *allocate_entry(void)
 {
-    struct steptrace_entry *entry = atomic_exchange(&spare, NULL);
+    struct steptrace_entry *entry = __atomic_exchange_n(&spare, NULL, __ATOMIC_ACQ_REL);
     if (!entry)
         return calloc(1, sizeof *entry);
     st_log_clear(&entry->log);

@@ -1,5 +1,5 @@
-#include "capture/library/background.h"
 #include "capture/library/session.h"
+#include "capture/library/background.h"
 
 #include "base/environment.h"
 #include "base/files.h"

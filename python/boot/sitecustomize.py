@@ -19,6 +19,8 @@ def _start_adapter() -> None:
     try:
         if sys.version_info < (3, 11):  # noqa: UP036 - the job chooses the interpreter
             raise RuntimeError("it needs Python 3.11 or later")
+        if "t" in sys.abiflags:
+            raise RuntimeError("it needs a Python that is not free-threaded")
         from steptrace import _start
 
         _start.start()

@@ -46,10 +46,12 @@ static st_node take_back(st_encoder *encoder, size_t start)
     return ST_SAME;
 }
 
-static st_node encode_child(st_encoder *encoder, PyObject *value, st_place *outer, PyObject *key, bool is_item)
+static st_node encode_child(st_encoder *encoder, PyObject *value, st_place *outer, PyObject *key,
+                            bool is_item)
 {
     st_place place;
-    st_node node = st_place_enter(&place, outer, key, is_item) ? st_encode(encoder, value, &place) : ST_FAILED;
+    st_node node =
+        st_place_enter(&place, outer, key, is_item) ? st_encode(encoder, value, &place) : ST_FAILED;
     st_place_leave(&place);
     return node;
 }
@@ -64,7 +66,9 @@ static int is_kept(st_encoder *encoder, PyObject *value, st_place *place)
 static int has_other_outline(st_encoder *encoder, st_place *place, PyObject *outline)
 {
     ST_OWNED held = outline;
-    return !held ? -1 : place->history ? st_history_has_varied(place->history, Py_NewRef(held), encoder->late) : 0;
+    return !held            ? -1
+           : place->history ? st_history_has_varied(place->history, Py_NewRef(held), encoder->late)
+                            : 0;
 }
 
 bool st_encode_members(st_encoder *encoder, PyObject *members, st_place *place, size_t start)
@@ -145,8 +149,8 @@ static bool open_node(st_encoder *encoder, PyObject *tag)
 }
 
 /* A sequence has a `tag`, and a mapping has `keys`. `outline` tells what else than an item has changed. */
-static st_node encode_items(st_encoder *encoder, PyObject *items, st_place *place, PyObject *tag, PyObject *keys,
-                            PyObject *outline)
+static st_node encode_items(st_encoder *encoder, PyObject *items, st_place *place, PyObject *tag,
+                            PyObject *keys, PyObject *outline)
 {
     size_t start = encoder->json.text.count;
     int varied = has_other_outline(encoder, place, outline);
@@ -172,7 +176,8 @@ static st_node encode_items(st_encoder *encoder, PyObject *items, st_place *plac
 
 static st_node encode_numbers(st_encoder *encoder, PyObject *items, st_place *place, PyObject *tag)
 {
-    int answer = place->keep ? 1 : has_other_outline(encoder, place, Py_BuildValue("On", tag, PyObject_Hash(items)));
+    int answer =
+        place->keep ? 1 : has_other_outline(encoder, place, Py_BuildValue("On", tag, PyObject_Hash(items)));
     if (answer <= 0)
         return st_same_unless_failed(answer);
     bool succeeded = open_node(encoder, tag);
@@ -248,9 +253,9 @@ static st_node encode_numpy_number(st_encoder *encoder, PyObject *value, st_plac
 static st_node encode_generator(st_encoder *encoder, PyObject *value, st_place *place)
 {
     PyObject *path = st_place_path(place);
-    return st_written(path && PyDict_SetItem(encoder->generators, path, value) == 0 &&
-                      put(encoder, "[\"generator\",") &&
-                      st_json_new_scalar(&encoder->json, ST_CALL(st_lent.recipe, value)) && put(encoder, "]"));
+    return st_written(
+        path && PyDict_SetItem(encoder->generators, path, value) == 0 && put(encoder, "[\"generator\",") &&
+        st_json_new_scalar(&encoder->json, ST_CALL(st_lent.recipe, value)) && put(encoder, "]"));
 }
 
 /* What can change in place is written under its first path alone. Equal tuples are often one object. */

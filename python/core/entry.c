@@ -3,8 +3,7 @@
 #include "python/core/rows.h"
 
 typedef struct {
-    PyObject_HEAD
-    struct steptrace_entry *handle;
+    PyObject_HEAD struct steptrace_entry *handle;
     st_rows rows;
 } entry;
 
@@ -124,7 +123,8 @@ static bool read_row(st_row *row, PyObject *role, PyObject *item, PyObject *flag
 static bool add_value(entry *self, PyObject *value, uint32_t kept)
 {
     st_row row;
-    if (!st_has_fields(value, 4) || !read_row(&row, PyTuple_GetItem(value, 1), NULL, PyTuple_GetItem(value, 3)))
+    if (!st_has_fields(value, 4) ||
+        !read_row(&row, PyTuple_GetItem(value, 1), NULL, PyTuple_GetItem(value, 3)))
         return false;
     PyObject *content = PyTuple_GetItem(value, 2);
     return ST_IS(content, Bunch) ? add_bunch(self, row, content, kept)
@@ -218,7 +218,11 @@ static PyMethodDef methods[] = {
 };
 static PyGetSetDef attributes[] = {{.name = "handle", .get = get_handle}, {0}};
 static PyType_Slot slots[] = {
-    {Py_tp_new, begin}, {Py_tp_dealloc, free_entry}, {Py_tp_methods, methods}, {Py_tp_getset, attributes}, {0},
+    {Py_tp_new, begin},
+    {Py_tp_dealloc, free_entry},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, attributes},
+    {0},
 };
 static PyType_Spec spec = {.name = "steptrace._core.Entry", .basicsize = sizeof(entry), .slots = slots};
 

@@ -81,8 +81,9 @@ static PyObject *read_locals(PyObject *module, PyObject *frame)
 static PyObject *write_local(PyObject *frame, PyObject *const *given, Py_ssize_t count)
 {
     ST_OWNED view = st_takes("write_local", count, 2) ? ST_GET(frame, f_locals) : NULL;
-    return view && PyObject_SetItem(view, given[0], given[1]) == 0 && release(frame, view) ? Py_NewRef(Py_None)
-                                                                                           : NULL;
+    return view && PyObject_SetItem(view, given[0], given[1]) == 0 && release(frame, view)
+               ? Py_NewRef(Py_None)
+               : NULL;
 }
 
 static PyMethodDef local_writer = ST_FAST("write_local", write_local);
@@ -101,7 +102,7 @@ static int is_new(PyObject *holders, PyObject *name)
 /* It takes over `members` and `write`. */
 static bool add_holder(PyObject *holders, PyObject *name, PyObject *members, PyObject *write, PyObject *batch)
 {
-    PyObject *fields[] = {Py_NewRef(name), members, write, Py_NewRef(batch)};
+    PyObject *fields[] = {Py_XNewRef(name), members, write, Py_NewRef(batch)};
     return st_append_new(holders, st_named_tuple(st_lent.Holder, 4, fields));
 }
 
@@ -144,8 +145,8 @@ static PyObject *scopes(PyObject *module, PyObject *const *given, Py_ssize_t cou
         ST_OWNED address = path ? PyLong_FromVoidPtr(code) : NULL;
         int is_users = address ? st_truth_of(ST_CALL(st_lent.is_user_file, path)) : -1;
         int is_wanted = is_users ? is_users : PySet_Contains(given[1], address);
-        if (is_wanted < 0 ||
-            (is_wanted && !add_scopes(holders, frame, is_users, frame == given[0] ? given[2] : nothing, nothing)))
+        if (is_wanted < 0 || (is_wanted && !add_scopes(holders, frame, is_users,
+                                                       frame == given[0] ? given[2] : nothing, nothing)))
             return NULL;
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(holders);
@@ -174,7 +175,8 @@ static PyObject *positions(PyObject *module, PyObject *innermost)
     EACH_FRAME (frame, innermost) {
         ST_OWNED code = code_of(frame);
         ST_OWNED address = PyLong_FromVoidPtr(frame);
-        ST_OWNED position = address ? Py_BuildValue("Kl", (unsigned long long)(uintptr_t)code, line_of(frame)) : NULL;
+        ST_OWNED position =
+            address ? Py_BuildValue("Kl", (unsigned long long)(uintptr_t)code, line_of(frame)) : NULL;
         if (!position || PyDict_SetItem(found, address, position) != 0)
             return NULL;
     }
@@ -191,7 +193,8 @@ static PyMethodDef functions[] = {
 
 bool st_add_frames(PyObject *module)
 {
-    if (Py_Version < WRITE_THROUGH_LOCALS && !(*(void **)&locals_to_fast = dlsym(RTLD_DEFAULT, "PyFrame_LocalsToFast")))
+    if (Py_Version < WRITE_THROUGH_LOCALS &&
+        !(*(void **)&locals_to_fast = dlsym(RTLD_DEFAULT, "PyFrame_LocalsToFast")))
         return PyErr_Format(PyExc_ImportError, "%s", dlerror());
     return PyModule_AddFunctions(module, functions) == 0;
 }

@@ -8,7 +8,8 @@ static PyObject *torch_state(PyObject *module, PyObject *generator)
     (void)module;
     ST_OWNED state = ST_ASK(generator, get_state);
     int64_t address, size;
-    if (!state || !st_integer_of(ST_ASK(state, data_ptr), &address) || !st_integer_of(ST_GET(state, nbytes), &size))
+    if (!state || !st_integer_of(ST_ASK(state, data_ptr), &address) ||
+        !st_integer_of(ST_GET(state, nbytes), &size))
         return NULL;
     return PyBytes_FromStringAndSize((const char *)(uintptr_t)address, size);
 }
@@ -62,7 +63,8 @@ static PyObject *observe(PyObject *name, PyObject *generator, PyObject *last, Py
     ST_OWNED owner = body.size ? find_rest(generator, &rest) : NULL;
     ST_OWNED state = NULL;
     if (!PyErr_Occurred() && (!body.size || !rest.bytes)) {
-        state = ST_IS(generator, Generator) ? torch_state(NULL, generator) : ST_CALL(st_lent.state_of, generator);
+        state =
+            ST_IS(generator, Generator) ? torch_state(NULL, generator) : ST_CALL(st_lent.state_of, generator);
         body = state ? (span){PyBytes_AsString(state), PyBytes_Size(state)} : body;
         rest = (span){"", 0};
     }

@@ -33,9 +33,10 @@ int st_history_has_varied(st_history *history, PyObject *value, bool if_new)
         history->first = Py_NewRef(value);
         history->varied = if_new;
     } else if (!history->varied) {
-        int differs = Py_TYPE(history->first) != Py_TYPE(value)
-                          ? 1
-                          : st_truth_of(PyObject_RichCompare(history->first, value, Py_NE)); /* as a NaN does */
+        int differs =
+            Py_TYPE(history->first) != Py_TYPE(value)
+                ? 1
+                : st_truth_of(PyObject_RichCompare(history->first, value, Py_NE)); /* as a NaN does */
         if (differs < 0)
             return -1;
         history->varied = differs;
@@ -124,14 +125,17 @@ static void free_history(PyObject *object)
 
 static PyObject *expect_to_vary(PyObject *self, PyObject *const *given, Py_ssize_t count)
 {
-    st_history *holder = st_takes("expect_to_vary", count, 3) ? st_history_child((st_history *)self, given[0]) : NULL;
+    st_history *holder =
+        st_takes("expect_to_vary", count, 3) ? st_history_child((st_history *)self, given[0]) : NULL;
     st_history *member = holder ? st_history_child(holder, given[1]) : NULL;
-    return member && st_history_has_varied(member, Py_NewRef(given[2]), true) >= 0 ? Py_NewRef(Py_None) : NULL;
+    return member && st_history_has_varied(member, Py_NewRef(given[2]), true) >= 0 ? Py_NewRef(Py_None)
+                                                                                   : NULL;
 }
 
 static PyMethodDef methods[] = {ST_FAST("expect_to_vary", expect_to_vary), {0}};
 static PyType_Slot slots[] = {{Py_tp_dealloc, free_history}, {Py_tp_methods, methods}, {0}};
-static PyType_Spec spec = {.name = "steptrace._core.History", .basicsize = sizeof(st_history), .slots = slots};
+static PyType_Spec spec = {
+    .name = "steptrace._core.History", .basicsize = sizeof(st_history), .slots = slots};
 
 bool st_add_history(PyObject *module)
 {

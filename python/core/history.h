@@ -6,13 +6,12 @@
 
 /* It keeps nothing of the job alive but numbers, strings and classes. */
 typedef struct {
-    PyObject_HEAD
-    PyObject *first;    /* NULL until it has been seen */
-    PyObject *last;     /* a weak reference to a tensor */
-    PyObject *root;     /* a weak reference to a model or scheduler that has been reported */
-    PyObject *home;     /* the __module__ of a function or class */
-    PyObject *children; /* a dict, or NULL */
-    int64_t version;    /* of `last` */
+    PyObject_HEAD PyObject *first; /* NULL until it has been seen */
+    PyObject *last;                /* a weak reference to a tensor */
+    PyObject *root;                /* a weak reference to a model or scheduler that has been reported */
+    PyObject *home;                /* the __module__ of a function or class */
+    PyObject *children;            /* a dict, or NULL */
+    int64_t version;               /* of `last` */
     bool varied;
     bool is_users; /* whether `home` is */
 } st_history;

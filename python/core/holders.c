@@ -19,7 +19,8 @@ static PyObject *take_batch(PyObject *members, PyObject *rest, PyObject *batch)
     PyObject *name, *value;
     for (Py_ssize_t at = 0; data && PyDict_Next(members, &at, &name, &value);) {
         int is_data = PySet_Contains(batch, name);
-        if (is_data < 0 || (is_data && (PyDict_SetItem(data, name, value) != 0 || PyDict_DelItem(rest, name) != 0)))
+        if (is_data < 0 ||
+            (is_data && (PyDict_SetItem(data, name, value) != 0 || PyDict_DelItem(rest, name) != 0)))
             return NULL;
     }
     return Py_XNewRef(data);
@@ -38,7 +39,8 @@ static bool encode_patch(st_encoder *encoder, PyObject *holder, st_history *hist
         if (!data || !st_encode_members(encoder, data, &(st_place){.path = name, .keep = ST_KEEP_ALL}, 0))
             return false;
     }
-    return rest && st_encode_members(encoder, rest, &(st_place){.path = name, .history = history, .keep = keep}, 0);
+    return rest &&
+           st_encode_members(encoder, rest, &(st_place){.path = name, .history = history, .keep = keep}, 0);
 }
 
 static bool encode_holder(st_encoder *encoder, PyObject *holder, st_history *histories, st_keep keep)
@@ -54,8 +56,9 @@ static bool encode_holder(st_encoder *encoder, PyObject *holder, st_history *his
         return false;
     if (!json->text.count || json->is_spoilt)
         return true;
-    ST_OWNED text =
-        st_json_put(json, "}") ? PyUnicode_FromStringAndSize(json->text.items, (Py_ssize_t)json->text.count) : NULL;
+    ST_OWNED text = st_json_put(json, "}")
+                        ? PyUnicode_FromStringAndSize(json->text.items, (Py_ssize_t)json->text.count)
+                        : NULL;
     return st_append_new(encoder->values, st_make_value(name, encoder->role, text, STEPTRACE_STORE));
 }
 
@@ -82,7 +85,8 @@ static PyObject *encode_whole(PyObject *module, PyObject *const *given, Py_ssize
     st_encoder encoder = {.role = given[1], .is_known = Py_None};
     encoder.is_state = PyLong_AsLong(encoder.role) != STEPTRACE_INPUT;
     ST_OWNED holders = PyTuple_Pack(1, given[0]);
-    ST_OWNED found = holders && !PyErr_Occurred() ? encode_holders(encoder, holders, NULL, ST_KEEP_ALL) : NULL;
+    ST_OWNED found =
+        holders && !PyErr_Occurred() ? encode_holders(encoder, holders, NULL, ST_KEEP_ALL) : NULL;
     return found ? Py_NewRef(PyTuple_GetItem(found, 0)) : NULL;
 }
 

@@ -44,7 +44,8 @@ bool st_json_new_scalar(st_json *json, PyObject *value)
 bool st_json_label(st_json *json, size_t start, size_t value, PyObject *name)
 {
     size_t end = json->text.count;
-    if (!st_json_put(json, value == start ? "{" : ",") || !st_json_scalar(json, name) || !st_json_put(json, ":"))
+    if (!st_json_put(json, value == start ? "{" : ",") || !st_json_scalar(json, name) ||
+        !st_json_put(json, ":"))
         return false;
     size_t size = json->text.count - end;
     if (!ST_RESERVE(json->text, size))

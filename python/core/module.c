@@ -104,7 +104,8 @@ PyMODINIT_FUNC PyInit__core(void)
     ST_NAMES(INTERN)
     ST_LOANS(OWE)
     ST_OWNED module = PyModule_Create(&definition);
-    bool is_whole = module && st_add_library(module) && st_add_outline(module) && st_add_entry(module) && st_add_history(module) && st_add_encoder(module) &&
-                    st_add_objects(module) && st_add_frames(module) && st_add_generators(module) && st_add_modules(module);
+    bool is_whole = module && st_add_library(module) && st_add_outline(module) && st_add_entry(module) &&
+                    st_add_history(module) && st_add_encoder(module) && st_add_objects(module) &&
+                    st_add_frames(module) && st_add_generators(module) && st_add_modules(module);
     return is_whole ? Py_NewRef(module) : NULL;
 }

@@ -95,7 +95,8 @@ static PyObject *take_survey(PyObject *self, PyObject *arguments)
             return module == Py_None ? Py_NewRef(Py_None) : NULL;
     }
     survey found = {.tensors = tensors};
-    bool succeeded = tensors && read_roots(&found, models, true) && read_tables(&found, modules, st_names._modules) &&
+    bool succeeded = tensors && read_roots(&found, models, true) &&
+                     read_tables(&found, modules, st_names._modules) &&
                      read_tables(&found, modules, st_names._parameters) &&
                      read_tables(&found, modules, st_names._buffers) && read_roots(&found, optimizers, false);
     ST_OWNED shape = st_words_finish(&found.shape, succeeded);
@@ -114,7 +115,8 @@ static PyObject *switched_off(PyObject *self, PyObject *arguments)
     ST_OWNED found = PyList_New(0);
     for (Py_ssize_t i = 0; found && i < PyList_Size(values) && i < PyList_Size(names); i++) {
         PyObject *value = PyList_GetItem(values, i);
-        int is_on = st_truth_of(are_modules ? attribute_of(value, st_names.training) : ST_GET(value, requires_grad));
+        int is_on =
+            st_truth_of(are_modules ? attribute_of(value, st_names.training) : ST_GET(value, requires_grad));
         if (is_on < 0 || (!is_on && PyList_Append(found, PyList_GetItem(names, i)) != 0))
             return NULL;
     }

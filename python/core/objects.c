@@ -13,8 +13,9 @@ st_sort st_sort_of(PyObject *value)
 
 static bool is_hidden(PyObject *key)
 {
-    return !PyUnicode_CheckExact(key) || (PyUnicode_GetLength(key) >= 2 && PyUnicode_ReadChar(key, 0) == '_' &&
-                                          PyUnicode_ReadChar(key, 1) == '_');
+    return !PyUnicode_CheckExact(key) ||
+           (PyUnicode_GetLength(key) >= 2 && PyUnicode_ReadChar(key, 0) == '_' &&
+            PyUnicode_ReadChar(key, 1) == '_');
 }
 
 PyObject *st_copy_mapping(PyObject *mapping)
@@ -65,8 +66,9 @@ static PyObject *attributes_of(PyObject *value, st_sort sort)
 PyObject *st_members_of(PyObject *value, st_sort sort)
 {
     int is_special = sort == ST_FUNCTION ? 0
-                     : sort == ST_MODULE ? 1
-                                         : st_truth_of(ST_CALL(st_lent.has_slots, (PyObject *)Py_TYPE(value)));
+                     : sort == ST_MODULE
+                         ? 1
+                         : st_truth_of(ST_CALL(st_lent.has_slots, (PyObject *)Py_TYPE(value)));
     return is_special < 0 ? NULL : is_special ? ST_CALL(st_lent.members, value) : attributes_of(value, sort);
 }
 

@@ -11,8 +11,9 @@ static int note_tensor(st_words *words, PyObject *tensor, PyObject *tensors)
     ST_OWNED history = ST_GET(tensor, grad_fn);
     int is_cpu = history ? st_truth_of(ST_GET(tensor, is_cpu)) : -1;
     ST_OWNED device = is_cpu ? NULL : ST_GET(tensor, device);
-    return (is_cpu > 0 || (device && st_words_add_hash(words, device))) && st_words_add(words, history == Py_None) &&
-                   st_words_add(words, (uintptr_t)tensor) && PyList_Append(tensors, tensor) == 0
+    return (is_cpu > 0 || (device && st_words_add_hash(words, device))) &&
+                   st_words_add(words, history == Py_None) && st_words_add(words, (uintptr_t)tensor) &&
+                   PyList_Append(tensors, tensor) == 0
                ? 1
                : -1;
 }
@@ -37,8 +38,9 @@ static int note_mapping(st_words *words, PyObject *mapping, PyObject *tensors, i
     PyObject *key, *item;
     for (Py_ssize_t at = 0; is_whole > 0 && PyDict_Next(mapping, &at, &key, &item);) {
         ST_OWNED held = Py_NewRef(item);
-        is_whole = !PyUnicode_CheckExact(key) && st_sort_of(key) == ST_TENSOR ? note_scalar(words, key)
-                                                                              : note(words, key, tensors, depth + 1);
+        is_whole = !PyUnicode_CheckExact(key) && st_sort_of(key) == ST_TENSOR
+                       ? note_scalar(words, key)
+                       : note(words, key, tensors, depth + 1);
         is_whole = is_whole > 0 ? note(words, held, tensors, depth + 1) : is_whole;
     }
     return is_whole;
@@ -58,7 +60,9 @@ static int note(st_words *words, PyObject *value, PyObject *tensors, int depth)
     if (PyDict_Check(value))
         return note_mapping(words, value, tensors, depth);
     if (!PyTuple_CheckExact(value) && !PyList_CheckExact(value))
-        return st_sort_of(value) == ST_TENSOR ? note_tensor(words, value, tensors) : PyErr_Occurred() ? -1 : 0;
+        return st_sort_of(value) == ST_TENSOR ? note_tensor(words, value, tensors)
+               : PyErr_Occurred()             ? -1
+                                              : 0;
     ST_OWNED items = PySequence_Tuple(value);
     int is_whole = items && st_words_add(words, (uint64_t)PyTuple_Size(items)) ? 1 : -1;
     for (Py_ssize_t i = 0; is_whole > 0 && i < PyTuple_Size(items); i++)

@@ -106,7 +106,8 @@ static int read_place(st_rows *rows, st_row *row, PyObject *tensor)
         return is_on_host;
     if (!st_integer_of(ST_ASK(tensor, get_device), &device))
         return -1;
-    int is_reachable = device >= 0 && device + 1 == rows->reached ? 1 : ask_device(st_names.is_reachable, tensor);
+    int is_reachable =
+        device >= 0 && device + 1 == rows->reached ? 1 : ask_device(st_names.is_reachable, tensor);
     if (is_reachable > 0)
         rows->reached = device + 1;
     row->view.flags |= STEPTRACE_ON_DEVICE;

@@ -37,7 +37,8 @@ static int is_left_out(st_encoder *encoder, PyObject *tensor, st_place *place, b
     return answer || encoder->is_known == Py_None ? answer : st_truth_of(ST_CALL(encoder->is_known, tensor));
 }
 
-static bool encode_part(st_encoder *encoder, PyObject *whole, st_place *outer, PyObject *method, const char *name)
+static bool encode_part(st_encoder *encoder, PyObject *whole, st_place *outer, PyObject *method,
+                        const char *name)
 {
     ST_OWNED key = PyUnicode_FromString(name);
     ST_OWNED part = key ? PyObject_CallMethodObjArgs(whole, method, NULL) : NULL;
@@ -54,7 +55,8 @@ static st_node encode_sparse(st_encoder *encoder, PyObject *tensor, st_place *pl
     ST_OWNED shape = ST_GET(tensor, shape);
     bool succeeded = shape && st_json_put(json, "[\"sparse\",") &&
                      encode_part(encoder, tensor, place, st_names._indices, "indices") &&
-                     encode_part(encoder, tensor, place, st_names._values, "values") && st_json_put(json, "[");
+                     encode_part(encoder, tensor, place, st_names._values, "values") &&
+                     st_json_put(json, "[");
     for (Py_ssize_t i = 0; succeeded && i < PyTuple_Size(shape); i++)
         succeeded = (!i || st_json_put(json, ",")) && st_json_scalar(json, PyTuple_GetItem(shape, i));
     return st_written(succeeded && st_json_put(json, "],") &&
@@ -91,7 +93,8 @@ static PyObject *store(st_encoder *encoder, PyObject *value, st_place *place, lo
     if (known || PyErr_Occurred())
         return known ? PyTuple_GetItem(known, 0) : NULL;
     ST_OWNED made = st_make_value(st_place_path(place), encoder->role, value, flags);
-    return made && PyDict_SetItem(encoder->visited, address, made) == 0 && PyList_Append(encoder->values, made) == 0
+    return made && PyDict_SetItem(encoder->visited, address, made) == 0 &&
+                   PyList_Append(encoder->values, made) == 0
                ? place->path
                : NULL;
 }

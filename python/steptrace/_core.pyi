@@ -60,7 +60,13 @@ def encode_tracked(holder: Holder, role: Role, /) -> _Found:
     """State without its strings."""
 
 def encode_changes(
-    holders: list[Holder], role: Role, history: History, is_known: Callable[[Any], bool], deep: bool, late: bool, /
+    holders: list[Holder],
+    role: Role,
+    history: History,
+    is_known: Callable[[Any], bool],
+    deep: bool,
+    late: bool,
+    /,
 ) -> _Found:
     """Variables. st_encoder in encoder.h explains the last three."""
 

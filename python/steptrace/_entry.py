@@ -53,7 +53,9 @@ def site_struct(site: Site, phase: Phase, micro_batch: int, name: str = "") -> _
     return _site_struct(site, phase, micro_batch, name, _device.stream())
 
 
-def add_operand(entry: Entry, name: bytes, role: Role, operand: object, item: int = -1, flags: int = 0) -> None:
+def add_operand(
+    entry: Entry, name: bytes, role: Role, operand: object, item: int = -1, flags: int = 0
+) -> None:
     entry.queue(name, role, operand, item, flags, ())
     entry.send()
 

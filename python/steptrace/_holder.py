@@ -36,6 +36,8 @@ def batch_holder(name: str, members: dict[str, Any]) -> Holder:
 
 
 # For the encoding.
-_core.lend(Holder=Holder, UserDict=UserDict, quote=json.encoder.encode_basestring_ascii, strided=torch.strided)
+_core.lend(
+    Holder=Holder, UserDict=UserDict, quote=json.encoder.encode_basestring_ascii, strided=torch.strided
+)
 _core.lend(first_parameter=first_parameter)
 _core.lend(in_flight=_in_flight.pending, is_in_flight=_in_flight.holds, local_part=_memory.local_part)

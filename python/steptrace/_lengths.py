@@ -22,7 +22,9 @@ def _of_object(lengths: dict[str, int], path: str, value: object) -> None:
             lengths[path if is_itself else f"{path}.{name}"] = len(each)
 
 
-def measure(names: list[str], modules: Iterable[Module], engines: Sequence[tuple[str, Any]]) -> dict[str, int]:
+def measure(
+    names: list[str], modules: Iterable[Module], engines: Sequence[tuple[str, Any]]
+) -> dict[str, int]:
     """ZeRO-3's registry of parameters in flight is the model's `ds_inflight_param_registry`."""
     lengths: dict[str, int] = {}
     for place, key, member in _core.own_objects(modules):

@@ -22,7 +22,10 @@ class Memo:
             _, paths, places, tree = known
             if not paths:
                 return [tree]
-            return [Value("", role, Bunch(paths, [*map(tensors.__getitem__, places)]), STORE | LONG_LIVED), tree]
+            return [
+                Value("", role, Bunch(paths, [*map(tensors.__getitem__, places)]), STORE | LONG_LIVED),
+                tree,
+            ]
         is_whole = not _in_flight.pending
         values = _core.encode_whole(holder(), role)
         place_of = {id(each): place for place, each in enumerate(tensors)}

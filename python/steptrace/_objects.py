@@ -112,7 +112,7 @@ def _cells(function: types.FunctionType) -> dict[str, Any]:
 
 
 @functools.cache
-def _has_slots(kind: type) -> bool:
+def _has_slots(kind: object) -> bool:
     return hasattr(kind, "__slots__")
 
 
@@ -126,7 +126,7 @@ def members(value: Any) -> dict[str, Any]:
         for name in getattr(type(value), "__slots__", ()):
             with contextlib.suppress(AttributeError):
                 found[name] = object.__getattribute__(value, name)
-    return _core.without_dunders(found) if _has_slots(type(value)) else found
+    return _core.without_dunders(found)
 
 
 def set_member(value: Any, name: str, member: object) -> None:

@@ -148,7 +148,9 @@ class Randomness:
     def generators(self) -> dict[str, Any]:
         named = _GLOBALS
         if torch.cuda.is_initialized():
-            named = named | {f"torch.cuda:{at}": each for at, each in enumerate(torch.cuda.default_generators)}
+            named = named | {
+                f"torch.cuda:{at}": each for at, each in enumerate(torch.cuda.default_generators)
+            }
         if not sys.modules.keys().isdisjoint(_TRACKERS):
             named = named | dict(_tracked())
         if not self._private:
@@ -165,7 +167,9 @@ class Randomness:
         values: list[Any] = _core.observe_generators(named, _RNG, self._last)
         if not _memory.storages.active:
             return values
-        return [Value(name, role, memory_of(named[name], state), flags) for name, role, state, flags in values]
+        return [
+            Value(name, role, memory_of(named[name], state), flags) for name, role, state, flags in values
+        ]
 
     def restore(self, recorded: Recorded) -> None:
         for name, generator in self.generators().items():

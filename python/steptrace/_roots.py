@@ -68,7 +68,9 @@ class Roots:
         for name, model in self.models.items():
             yield from model.named_modules(seen, name)
 
-    def survey(self, optimizers: list[tuple[str, Any]]) -> tuple[Tree, bytes, list[torch.nn.Module], list[Any]]:
+    def survey(
+        self, optimizers: list[tuple[str, Any]]
+    ) -> tuple[Tree, bytes, list[torch.nn.Module], list[Any]]:
         """As _core.survey, with the tree for the shape."""
         models, tree = self.models.items(), self._tree
         found = _core.survey(tree.references, models, optimizers) if tree.is_usual else None

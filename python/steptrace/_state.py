@@ -54,8 +54,15 @@ class State:
         known, names = roots.named or (None, None)
         if engines:
             self.engines = [(roots.module_name(each) or name, each) for name, each in engines]
-        if not names or known != identity or engines or (names.may_be_displaced and _shards.displaced(self.modules)):
-            names = Names(self._tree, self.modules, self._tensors, self._optimizers, [each for _, each in engines])
+        if (
+            not names
+            or known != identity
+            or engines
+            or (names.may_be_displaced and _shards.displaced(self.modules))
+        ):
+            names = Names(
+                self._tree, self.modules, self._tensors, self._optimizers, [each for _, each in engines]
+            )
             roots.named = (identity, names) if names.is_lasting else None
         self._names = names
         self._weights = list(map(self._tensors.__getitem__, names.weight_places))
@@ -107,7 +114,9 @@ class State:
         members = {key: tables.get(each) or None for key, each in held.items()}
         return Holder(f"{name}.state", members, partial(self._write_moments, optimizer, held))
 
-    def _write_moments(self, optimizer: torch.optim.Optimizer, held: dict[str, int], key: str, moments: Any) -> None:
+    def _write_moments(
+        self, optimizer: torch.optim.Optimizer, held: dict[str, int], key: str, moments: Any
+    ) -> None:
         if key not in held:
             return
         _, parameter = self._parameters[held[key]]
@@ -135,7 +144,9 @@ class State:
         values = []
         for prefix, index, group in self._groups():
             holder = partial(_hyperparameters, prefix, index, group)
-            values += self._names.memo.encode((prefix, index), _settings_of(group), Role.HYPERPARAMETER, holder)
+            values += self._names.memo.encode(
+                (prefix, index), _settings_of(group), Role.HYPERPARAMETER, holder
+            )
         in_eval = _core.switched_off(self._tree.modules, self._modules, True)
         values.append(_modes(in_eval, _core.switched_off(self._names.weights, self._weights, False)))
         return values
@@ -180,7 +191,9 @@ class State:
         if self._tree.buffers:
             values += self._observe_buffers()
         for name, optimizer in self._optimizers:
-            values += self._names.memo.encode(name, optimizer.state, Role.MOMENT, partial(self._moments, name, optimizer))
+            values += self._names.memo.encode(
+                name, optimizer.state, Role.MOMENT, partial(self._moments, name, optimizer)
+            )
             for holder in _native_adam.holders(name, optimizer):
                 values += encode_whole(holder, Role.MOMENT)
         for role, holder in self._holders():
@@ -215,7 +228,9 @@ class State:
         return [*values, Value(_GATHERED, Role.VARIABLE, json.dumps(gathered))] if gathered else values
 
     def observe_lengths(self) -> Value:
-        return _lengths_value(tuple(_lengths.measure(self._tree.modules, self._modules, self.engines).items()))
+        return _lengths_value(
+            tuple(_lengths.measure(self._tree.modules, self._modules, self.engines).items())
+        )
 
     def restore_settings(self, recorded: Recorded) -> None:
         for group in self._groups():

@@ -166,6 +166,22 @@ TEST(threads_change_nothing)
     free(bytes);
 }
 
+TEST(spare_threads_get_only_large_tensors)
+{
+    size_t size = 8 << 20;
+    unsigned char *bytes = make_pattern(size);
+    st_digest large = st_digest_bytes(bytes, size);
+    parallel_runs = 0;
+    st_digest_use_spare_threads(run_in_threads, THREADS);
+    st_digest_bytes(bytes, 1 << 20);
+    assert_int_equal(parallel_runs, 0);
+    st_digest shared = st_digest_bytes(bytes, size);
+    st_digest_use_spare_threads(NULL, 0);
+    assert_int_equal(parallel_runs, 1);
+    assert_memory_equal(&shared, &large, sizeof large);
+    free(bytes);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -177,6 +193,7 @@ int main(void)
         cmocka_unit_test(broadcast_dimensions_come_first),
         cmocka_unit_test(an_empty_tensor_is_not_read),
         cmocka_unit_test(threads_change_nothing),
+        cmocka_unit_test(spare_threads_get_only_large_tensors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
