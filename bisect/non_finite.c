@@ -142,7 +142,7 @@ static st_cause cause_of_write(const st_taint *taint, const st_entry *entry, con
     if (entry->flags & STEPTRACE_UNWRITTEN)
         return (st_cause){ST_CAUSE_UNWRITTEN, entry, write, taint};
     const char *scalars = st_log_text(log, entry->detail);
-    bool given_nan = strstr(scalars, "NaN") != NULL;
+    bool given_nan = st_is_given_nan(log, entry);
     bool from_outside = st_flow_brings_in_data(log, entry);
     bool is_arithmetic =
         fnmatch("aten.@(add|sub|mul|div)?(_)", st_log_text(log, entry->name), FNM_EXTMATCH) == 0;
@@ -295,4 +295,9 @@ st_cause st_taint_cause_of_failure(const st_taint *taint, const st_entry *failed
                 cause = st_taint_cause(taint, write);
     }
     return cause;
+}
+
+bool st_is_given_nan(const st_log *log, const st_entry *event)
+{
+    return strstr(st_log_text(log, event->detail), "NaN") != NULL;
 }

@@ -55,6 +55,9 @@ st_cause st_taint_cause(const st_taint *taint, const st_value *value);
 /* The cause of whatever non-finite number an exception was about, if any. `failed` may be NULL. */
 st_cause st_taint_cause_of_failure(const st_taint *taint, const st_entry *failed);
 
+/* Whether one of its scalar arguments is NaN. */
+bool st_is_given_nan(const st_log *log, const st_entry *event);
+
 st_finding st_describe_cause(const st_taint *taint, st_cause cause);
 
 #endif

@@ -4,6 +4,7 @@
 #include "bisect/non_finite.h"
 
 #include <inttypes.h>
+#include <json.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,6 +63,18 @@ static void note_batch(st_finding *finding, const st_taint *taint, st_cause caus
                                            st_log_text(log, batch->name), batch->summary.peak));
 }
 
+static const char *first_nan(json_object *members)
+{
+    json_object_object_foreach(members, name, node)
+    {
+        json_object *tag =
+            json_object_is_type(node, json_type_array) ? json_object_array_get_idx(node, 0) : NULL;
+        if (tag && strcmp(json_object_get_string(tag), "nan") == 0)
+            return name;
+    }
+    return NULL;
+}
+
 /* The optimizer hands its settings to operators as plain numbers. */
 static void note_hyperparameter(st_finding *finding, const st_log *log, const st_entry *event)
 {
@@ -72,11 +85,11 @@ static void note_hyperparameter(st_finding *finding, const st_log *log, const st
             char *tree = value->role == STEPTRACE_HYPERPARAMETER && st_value_is_text(log, value)
                              ? st_value_bytes(log, value)
                              : NULL;
-            const char *end = tree ? strstr(tree, "\":[\"nan\",") : NULL;
-            const char *quote = end ? memrchr(tree, '"', (size_t)(end - tree)) : NULL;
-            if (quote)
-                ST_ADD(finding->details, st_format("%.*s is NaN in %s", (int)(end - quote - 1), quote + 1,
-                                                   st_log_text(log, value->name)));
+            json_object *members = tree ? json_tokener_parse(tree) : NULL;
+            const char *name = json_object_is_type(members, json_type_object) ? first_nan(members) : NULL;
+            if (name)
+                ST_ADD(finding->details, st_format("%s is NaN in %s", name, st_log_text(log, value->name)));
+            json_object_put(members);
             free(tree);
         }
     }
@@ -91,7 +104,7 @@ static st_finding describe_operator(const st_taint *taint, st_cause cause)
         masked |= st_flow_feeds(read, write) && st_non_finite(&read->summary) &&
                   !st_flow_is_leftover(&taint->flow, read);
     char *operands = describe_operands(&taint->flow, cause.entry, write);
-    bool is_given_nan = strstr(st_log_text(log, cause.entry->detail), "NaN") != NULL;
+    bool is_given_nan = st_is_given_nan(log, cause.entry);
     const char *source = masked         ? "a mask's infinities"
                          : is_given_nan ? "a Python number that is NaN, and finite tensors"
                                         : "finite inputs";

@@ -198,12 +198,10 @@ static bool bear_out_of_reach(st_verdict *verdict, const st_error *error)
     return error->is_out_of_reach;
 }
 
-/* What is first seen after dropped steps may have begun in them. */
 static void doubt_after_dropped(st_verdict *verdict, const st_trace *trace)
 {
     int64_t step = verdict->findings.count ? verdict->findings.items[0].step : 0;
-    if (verdict->conclusion == ST_FOUND &&
-        st_trace_first_lacking(trace, step - 1, step - 1, ST_KEPT_DIGESTS) >= 0)
+    if (verdict->conclusion == ST_FOUND && st_trace_follows_dropped(trace, step))
         st_verdict_give_up(verdict, st_format("the trouble may have begun before step %" PRId64
                                               ", in steps that the disk budget dropped",
                                               step));

@@ -302,8 +302,7 @@ static void qualify_step(st_symptom *symptom, const st_rank_outcome *rank, const
 {
     bool is_number = strcmp(symptom->kind, "non_finite") == 0;
     const char *doubt = NULL;
-    if (is_number &&
-        st_trace_first_lacking(trace, symptom->step - 1, symptom->step - 1, ST_KEPT_DIGESTS) >= 0)
+    if (is_number && st_trace_follows_dropped(trace, symptom->step))
         doubt = "or since an earlier step, which the disk budget dropped";
     else if (!is_number && rank->gap && !rank->failure.kind && symptom->step == rank->steps)
         doubt = "or at a later step: the recording stopped here";

@@ -2,7 +2,6 @@
 #include "base/value.h"
 #include "bisect/saved.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 
 /* One walk over a verdict's members serves both directions. */
@@ -96,7 +95,7 @@ static void finding(const walk *self, st_finding *found)
 {
     word(self, "kind", &found->kind);
     word(self, "phase", &found->phase);
-    if (found->phase && fnmatch("@(data|forward|backward|update)", found->phase, FNM_EXTMATCH) != 0)
+    if (found->phase && !st_is_phase(found->phase))
         found->phase = NULL; /* the JSON promises one of these */
     found->step = number(self, "step", found->step);
     found->rank = number(self, "rank", found->rank);

@@ -84,9 +84,18 @@ static void name_work(st_finding *finding, const st_log *log, const st_entry *en
         ST_ADD(finding->details, st_format("it launches %zu kernels, and the last is named", doubtful));
 }
 
+static const char *const phases[] = {"forward", "backward", "update", "data"};
+
+bool st_is_phase(const char *word)
+{
+    for (size_t i = 0; i < ST_COUNT(phases); i++)
+        if (strcmp(word, phases[i]) == 0)
+            return true;
+    return false;
+}
+
 st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *entry, char *summary)
 {
-    static const char *const phases[] = {"forward", "backward", "update", "data"};
     st_finding finding = st_finding_in_step(kind, entry->step, summary);
     finding.micro_batch = entry->micro_batch;
     finding.phase =

@@ -65,6 +65,8 @@ void st_source_free(st_source *source);
 st_symptom st_symptom_copy(const st_symptom *symptom);
 void st_symptom_free(st_symptom *symptom);
 
+bool st_is_phase(const char *word);
+
 /* A finding at an entry, which names an operator and a kernel only if the entry is such an event. It takes
  * `summary` over. */
 st_finding st_finding_at(const char *kind, const st_log *log, const st_entry *entry, char *summary);

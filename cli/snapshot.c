@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum {
@@ -93,10 +94,13 @@ static void report(const st_arguments *arguments, const st_trace *trace, int64_t
         [WAITING] = "the job did not save it in time. Next: raise --timeout",
         [MISSED] =
             "a rank passed it without one: it was asked too late, or the snapshot does not fit the disk "
-            "budget. Next: steptrace show",
-        [ENDED] = "the job ended first. Next: steptrace show",
+            "budget. Next: steptrace show ",
+        [ENDED] = "the job ended first. Next: steptrace show ",
     };
-    st_report_snapshot(trace, step, reasons[state], arguments->reporter == &st_json_reporter);
+    char *reason =
+        state == TAKEN ? NULL : st_format("%s%s", reasons[state], state == WAITING ? "" : trace->store.shown);
+    st_report_snapshot(trace, step, reason, arguments->reporter == &st_json_reporter);
+    free(reason);
 }
 
 static int run(const st_arguments *arguments, st_error *error)

@@ -5,6 +5,11 @@
 
 #include <inttypes.h>
 
+static double overhead_aim(const st_costs *costs)
+{
+    return (double)costs->overhead_budget / 1e6;
+}
+
 enum {
     MOST_STRETCHES = 6
 };
@@ -21,7 +26,7 @@ static void print_costs(const st_usage *usage)
         printf("Overhead:  snapshots %.2f%% of the job's time, records at least %.2f%%\n",
                100 * st_usage_part(usage, costs->snapshots),
                100 * st_usage_part(usage, costs->records + costs->waiting));
-    double aim = (double)costs->overhead_budget / 1e6;
+    double aim = overhead_aim(costs);
     if (aim > 0 && st_usage_part(usage, costs->snapshots) > 2 * aim)
         printf("           the aim for snapshots is %g%%, but a run's first steps and a small disk budget "
                "force more\n",
@@ -89,9 +94,7 @@ static json_object *json_overhead(const st_usage *usage)
         return NULL;
     return ST_JSON({"snapshots", json_object_new_double(st_usage_part(usage, costs->snapshots))},
                    {"records", json_object_new_double(st_usage_part(usage, costs->records + costs->waiting))},
-                   {"budget", costs->overhead_budget
-                                  ? json_object_new_double((double)costs->overhead_budget / 1e6)
-                                  : NULL});
+                   {"budget", costs->overhead_budget ? json_object_new_double(overhead_aim(costs)) : NULL});
 }
 
 static json_object *json_stretches(const st_usage *usage)

@@ -31,6 +31,12 @@ bool st_cursors_next(st_cursor *a, st_cursor *b, st_error *error);
 /* The first of these steps of which some rank has less than `least`, or -1. */
 int64_t st_trace_first_lacking(const st_trace *trace, int64_t first, int64_t last, st_kept least);
 
+/* Whether the disk budget dropped the step before this one, so that what is first seen here may be older. */
+static inline bool st_trace_follows_dropped(const st_trace *trace, int64_t step)
+{
+    return st_trace_first_lacking(trace, step - 1, step - 1, ST_KEPT_DIGESTS) >= 0;
+}
+
 /* Appends the entries of steps `first` to `last`. */
 bool st_read_steps(st_trace *trace, const st_rank *rank, int64_t first, int64_t last, st_log *log,
                    st_error *error);

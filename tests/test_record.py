@@ -1,5 +1,6 @@
 """record stays out of the job's way, and keeps secrets out of the trace."""
 
+import os
 import signal
 import stat
 import subprocess
@@ -200,3 +201,20 @@ def test_device_tensors_go_through_host_copies(tmp_path):
     record(tmp_path / "direct", job("everything.py"))
     assert report("diff", tmp_path / "direct", tmp_path / "copied", status=0)["verdict"] == "clean"
     assert_jumps_exactly(tmp_path / "copied", 14)
+
+
+def test_free_cores_change_no_digest(tmp_path):
+    script = tmp_path / "wide.py"
+    script.write_text(
+        "import torch\n"
+        "torch.manual_seed(0)\n"
+        "model = torch.nn.Linear(1500, 1500)\n"
+        "optimizer = torch.optim.SGD(model.parameters())\n"
+        "for step in range(3):\n"
+        "    model(torch.ones(1500)).sum().backward()\n"
+        "    optimizer.step()\n"
+    )
+    record(tmp_path / "shared", [sys.executable, script])
+    record(tmp_path / "alone", ["taskset", "-c", min(os.sched_getaffinity(0)), sys.executable, script])
+    assert steptrace("diff", tmp_path / "shared", tmp_path / "alone").returncode == 0
+    assert steptrace("verify", tmp_path / "shared").returncode == 0

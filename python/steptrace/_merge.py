@@ -73,9 +73,9 @@ class Merger:
             _objects.set_member(target, name, member)
         return target
 
-    def _sequence(self, live: Any, kind: type, nodes: list[Node], in_batch: bool) -> Any:
+    def _sequence(self, live: Any, kind: Any, nodes: list[Node], in_batch: bool) -> Any:
         alike = isinstance(live, kind)
-        olds = list(live) if alike else []
+        olds = list(kind.__iter__(live)) if alike else []  # a subclass's own may shuffle
         padded = olds + [MISSING] * (len(nodes) - len(olds))
         items = [self.merge(old, node, in_batch) for old, node in zip(padded, nodes, strict=False)]
         unchanged = (

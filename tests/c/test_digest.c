@@ -168,7 +168,7 @@ TEST(threads_change_nothing)
 
 TEST(spare_threads_get_only_large_tensors)
 {
-    size_t size = 8 << 20;
+    size_t size = 6 << 20; /* enough for THREADS */
     unsigned char *bytes = make_pattern(size);
     st_digest large = st_digest_bytes(bytes, size);
     parallel_runs = 0;
