@@ -4,17 +4,21 @@ import json
 
 import pytest
 from plain_reader import Trace
-from support import assert_jumps_exactly, job, record
+from support import assert_jumps_exactly, job, record, report
 
 CALL = 20
+
+
+def at_call(trace):
+    (call,) = (each for each in Trace(trace).records(0) if (each.step, each.kind) == (3, CALL))
+    return {value.name: value.data for value in call.values}
 
 
 @pytest.fixture(scope="module")
 def oddities(tmp_path_factory):
     trace = tmp_path_factory.mktemp("oddities") / "trace"
     printed = record(trace, job("oddities.py", 601)).stdout
-    (call,) = (each for each in Trace(trace).records(0) if (each.step, each.kind) == (3, CALL))
-    return trace, printed, {value.name: value.data for value in call.values}
+    return trace, printed, at_call(trace)
 
 
 def as_text(tree):
@@ -41,6 +45,7 @@ def test_variables_that_changed_are_encoded(oddities):
             "mapping": ["dict", [["a", 3], [2.5, ["list", [3, same]]], [None, same]]],
             "kinds": ["tuple", [["list", [3]], ["deque", [["set", [3]]]]]],
             "size": ["tuple", [7, 9]],
+            "activation": "gelu",
             "small": ["number", "float32", 3.0],
             "grid": ["array", "__main__.grid"],
             "extra": [
@@ -54,7 +59,12 @@ def test_variables_that_changed_are_encoded(oddities):
 def test_a_batch_is_encoded_whole_but_for_the_strings_of_its_objects(oddities):
     first = ["tensor", "input.0", "cpu"]
     tree = {"0": first, "sample": {"weight": 0.5}, "sparse": sparse("input.sparse"), "again": first}
-    assert oddities[2]["input"] == as_text(tree)
+    assert oddities[2]["input"] == as_text(tree | {"mask": 1})
+
+
+def test_constant_tables_leave_room_for_what_changes(tmp_path):
+    record(tmp_path / "trace", job("tables.py"))
+    assert json.loads(at_call(tmp_path / "trace")["__main__"])["world"]["position"][0] == "tensor"
 
 
 def test_no_reference_is_kept_or_lost(oddities):
@@ -65,3 +75,15 @@ def test_no_reference_is_kept_or_lost(oddities):
 
 def test_they_are_restored(oddities):
     assert_jumps_exactly(oddities[0], 5)
+
+
+def test_a_signal_handlers_error_reaches_the_job(tmp_path):
+    assert record(tmp_path / "trace", job("alarmed.py")).stdout == "too slow\n"
+
+
+def test_the_adapters_operators_are_no_events(tmp_path):
+    def names(steps):
+        record(tmp_path / steps, job("tables.py"), "--events", steps)
+        return [each["name"] for each in report("events", tmp_path / steps, "--step", 3, status=0)["list"]]
+
+    assert names("3") == names("2-3") != []

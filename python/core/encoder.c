@@ -5,6 +5,7 @@
 
 enum {
     MAX_DEPTH = 8,
+    MAX_ITEMS = 64,
     MAX_NUMBERS = 1 << 20
 };
 
@@ -75,8 +76,10 @@ bool st_encode_members(st_encoder *encoder, PyObject *members, st_place *place, 
 {
     PyObject *key, *member;
     for (Py_ssize_t at = 0; PyDict_Next(members, &at, &key, &member);) {
-        ST_OWNED name = PyObject_Str(key);
         ST_OWNED value = Py_NewRef(member);
+        ST_OWNED held = Py_NewRef(key);
+        /* A str's subclass, such as an enumeration, may print as another text than it equals. */
+        ST_OWNED name = PyUnicode_Check(key) ? PyUnicode_FromObject(key) : PyObject_Str(key);
         if (place->depth == 0)
             encoder->budget = encoder->is_state ? 1 << 30 : encoder->deep ? 200000 : 5000;
         size_t before = encoder->json.text.count;
@@ -121,8 +124,10 @@ static st_node encode_object(st_encoder *encoder, PyObject *value, st_sort sort,
                    ? ST_SAME
                    : ST_FAILED;
     bool in_batch = place->keep == ST_KEEP_ALL && !encoder->is_state;
-    if ((answer = is_entered(encoder, value, sort, place, in_batch)) <= 0)
+    if ((answer = is_entered(encoder, value, sort, place, in_batch)) <= 0) {
+        encoder->budget++;
         return st_same_unless_failed(answer);
+    }
     if ((answer = in_batch ? PyObject_IsInstance(value, st_lent.UserDict) : 1) < 0)
         return ST_FAILED;
     if (!answer) { /* its strings may be settings rather than data */
@@ -139,7 +144,7 @@ static st_node encode_object(st_encoder *encoder, PyObject *value, st_sort sort,
 
 static bool is_too_long(st_encoder *encoder, Py_ssize_t length, st_place *place)
 {
-    return length > (place->keep == ST_KEEP_ALL ? MAX_NUMBERS : encoder->deep ? 2048 : 64);
+    return length > (place->keep == ST_KEEP_ALL ? MAX_NUMBERS : encoder->deep ? 2048 : MAX_ITEMS);
 }
 
 static bool open_node(st_encoder *encoder, PyObject *tag)
@@ -276,8 +281,24 @@ static int is_bare_function(PyObject *value)
     return has_more < 0 ? -1 : !has_more;
 }
 
+static bool is_flat_tuple(PyObject *value)
+{
+    return PyTuple_CheckExact(value) && PyTuple_Size(value) <= MAX_ITEMS && holds_only_numbers(value, true);
+}
+
+/* Tables of these are common, and must leave the budget to what can change. */
+static st_node encode_flat_tuple(st_encoder *encoder, PyObject *value, st_place *place)
+{
+    st_node node = encode_sequence(encoder, value, place);
+    if (!place->keep && node == ST_SAME)
+        st_history_note_constant(place->history, value);
+    return node;
+}
+
 st_node st_encode(st_encoder *encoder, PyObject *value, st_place *place)
 {
+    if (place->history && st_history_is_constant(place->history, value) && !place->keep)
+        return ST_SAME;
     st_sort sort = st_sort_of(value);
     int answer = 0;
     if (sort == ST_UNSORTED)
@@ -290,8 +311,13 @@ st_node st_encode(st_encoder *encoder, PyObject *value, st_place *place)
         answer = place->history ? st_history_has_varied(place->history, Py_NewRef(value), false) : 1;
         return answer > 0 ? st_written(st_json_scalar(&encoder->json, value)) : st_same_unless_failed(answer);
     }
-    if (sort == ST_FUNCTION && (answer = is_bare_function(value)))
-        return st_same_unless_failed(answer);
+    if (sort == ST_FUNCTION && (answer = is_bare_function(value))) /* a string may yet take its place */
+        return st_same_unless_failed(
+            answer < 0 ? answer : has_other_outline(encoder, place, Py_NewRef((PyObject *)Py_TYPE(value))));
+    if (sort == ST_FOREIGN && place->keep != ST_KEEP_ALL)
+        return ST_SAME;
+    if (place->depth <= MAX_DEPTH && is_flat_tuple(value))
+        return encode_flat_tuple(encoder, value, place);
     if (place->history && (sort == ST_MODULE || sort == ST_SCHEDULER) &&
         (answer = st_history_is_known_root(place->history, value)))
         return st_same_unless_failed(answer);

@@ -86,6 +86,18 @@ bool st_history_follow(st_history *history, PyObject *value, int64_t version, bo
     return history->last != NULL;
 }
 
+void st_history_note_constant(st_history *history, PyObject *tuple)
+{
+    replace(&history->constant, Py_NewRef(tuple));
+}
+
+bool st_history_is_constant(st_history *history, PyObject *value)
+{
+    if (history->constant != value)
+        replace(&history->constant, NULL);
+    return history->constant != NULL;
+}
+
 int st_history_is_known_root(const st_history *history, PyObject *value)
 {
     return refers_to(history->root, value);
@@ -118,6 +130,7 @@ static void free_history(PyObject *object)
     Py_XDECREF(self->first);
     Py_XDECREF(self->last);
     Py_XDECREF(self->root);
+    Py_XDECREF(self->constant);
     Py_XDECREF(self->home);
     Py_XDECREF(self->children);
     st_free_object(object);

@@ -9,6 +9,7 @@ typedef struct {
     PyObject_HEAD PyObject *first; /* NULL until it has been seen */
     PyObject *last;                /* a weak reference to a tensor */
     PyObject *root;                /* a weak reference to a model or scheduler that has been reported */
+    PyObject *constant;            /* a tuple of numbers and strings that was last found unchanged */
     PyObject *home;                /* the __module__ of a function or class */
     PyObject *children;            /* a dict, or NULL */
     int64_t version;               /* of `last` */
@@ -38,6 +39,11 @@ bool st_history_follow(st_history *history, PyObject *value, int64_t version, bo
 
 /* The version of a value that counts as changed each time. */
 #define ST_UNVERSIONED (-1)
+
+void st_history_note_constant(st_history *history, PyObject *tuple);
+
+/* Any other value ends the note. */
+bool st_history_is_constant(st_history *history, PyObject *value);
 
 int st_history_is_known_root(const st_history *history, PyObject *value);
 bool st_history_note_root(st_history *history, PyObject *value);

@@ -22,13 +22,23 @@ static const char *word_for(PyObject *value)
     return isfinite(number) ? NULL : isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
 }
 
+/* Printing a number lets the job's signal handlers run. Their exceptions have a traceback, and must go on. */
+static bool is_past_digit_limit(void)
+{
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    bool is_past = type == PyExc_ValueError && !traceback;
+    PyErr_Restore(type, error, traceback);
+    return is_past;
+}
+
 bool st_json_scalar(st_json *json, PyObject *value)
 {
     const char *word = word_for(value);
     if (word)
         return st_json_put(json, word);
     ST_OWNED text = PyUnicode_Check(value) ? ST_CALL(st_lent.quote, value) : PyObject_Repr(value);
-    if (!text && PyErr_ExceptionMatches(PyExc_ValueError)) {
+    if (!text && is_past_digit_limit()) {
         PyErr_Clear();
         return json->is_spoilt = true;
     }

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import signal
 import traceback
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from . import _device, _native
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_IS_RECORDING = _native.mode() == _native.RECORD
+_HAS_NO_EVENTS = _native.mode() == _native.RECORD and "STEPTRACE_EVENTS" not in os.environ
 
 
 def hide_from_compiler(function: Callable[..., object], callees_too: bool) -> None:
@@ -47,7 +48,7 @@ def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R | None:
         try:
-            if _IS_RECORDING and _device.home is None and not torch._C._len_torch_dispatch_stack():
+            if _HAS_NO_EVENTS and _device.home is None and not torch._C._len_torch_dispatch_stack():
                 with torch._C.DisableTorchFunction():  # the other guard is slow, and has no mode to hide from
                     return function(*args, **kwargs)
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():

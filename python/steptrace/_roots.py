@@ -30,8 +30,9 @@ class Registry(Generic[T]):
         base = type(item).__name__
         names = (f"{base}#{number}" if number > 1 else base for number in itertools.count(1))
         name = next(name for name in names if name not in live)
+        references = {key: weakref.ref(each) for key, each in (live | {name: item}).items()}
         self._objects.clear()
-        self._objects.update({key: weakref.ref(each) for key, each in (live | {name: item}).items()})
+        self._objects.update(references)
         return name
 
 

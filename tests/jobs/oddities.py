@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import enum
 import gc
 import sys
 import types
@@ -15,6 +16,10 @@ Pair = collections.namedtuple("Pair", "left right")
 class Shuffled(list):
     def __iter__(self):
         raise AssertionError("the job's own method ran")
+
+
+class Key(str, enum.Enum):  # noqa: UP042, since this kind prints as another text than it equals
+    MASK = "mask"
 
 
 class Slotted:
@@ -62,11 +67,12 @@ for step in range(int(sys.argv[1])):
     mapping = {"a": step, 2.5: [step, "b"], None: steady}
     kinds = Pair(Shuffled([step]), collections.deque([{step}]))
     size = shape if step else ()
+    activation = "gelu" if step > 1 else counter
     small, grid = np.float32(step), np.full(2, step)
     box.moving = slotted.count = step
     count()
     extra = {"sample": Sample("cat", 0.5), "sparse": torch.eye(2).to_sparse(), "again": steady}
-    model(steady, **extra).sum().backward()
+    model(steady, **extra, **{Key.MASK: 1}).sum().backward()
     del extra
     optimizer.step()
 if counts:
