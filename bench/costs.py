@@ -77,9 +77,9 @@ class Comparison:
         sizes, times = (LEAST_BATCH, 32 * LEAST_BATCH), []
         for size in sizes:
             self.batch = size
-            plain = self.player("plain", 5, 1)
-            take_turns([plain], 1)
-            times.append(min(plain.times) / self.model.steps_per_turn)
+            plain = self.player("plain", 15, 3)
+            take_turns([plain], 3)
+            times.append(statistics.median(plain.times) / self.model.steps_per_turn)
         line = statistics.linear_regression(times, sizes)
         self.batch = LEAST_BATCH * max(1, round((line.slope * seconds + line.intercept) / LEAST_BATCH))
         say("batch", self.batch)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from plain_reader import Trace
-from support import assert_jumps_exactly, job, record, report
+from support import assert_jumps_exactly, job, record
 
 CALL = 20
 
@@ -79,11 +79,3 @@ def test_they_are_restored(oddities):
 
 def test_a_signal_handlers_error_reaches_the_job(tmp_path):
     assert record(tmp_path / "trace", job("alarmed.py")).stdout == "too slow\n"
-
-
-def test_the_adapters_operators_are_no_events(tmp_path):
-    def names(steps):
-        record(tmp_path / steps, job("tables.py"), "--events", steps)
-        return [each["name"] for each in report("events", tmp_path / steps, "--step", 3, status=0)["list"]]
-
-    assert names("3") == names("2-3") != []

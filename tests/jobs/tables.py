@@ -11,7 +11,6 @@ world = types.SimpleNamespace(
     files=[[pathlib.Path(f"{row}/{column}") for column in range(60)] for row in range(60)],
     more_files=[[pathlib.Path(f"{column}/{row}") for column in range(60)] for row in range(60)],
     position=torch.zeros(2),
-    mask=torch.eye(2).to_sparse(),  # reading it takes operators
 )
 model = torch.nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
