@@ -5,6 +5,7 @@ import functools
 import importlib
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +116,51 @@ class AsyncSave(Peer):
             self.pending.result()
 
 
+def sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+class Bare(Peer):
+    """The least that saving in the background does: one copy and one write, with no digest and no format."""
+
+    def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        super().__init__(model, optimizer)
+        self.folder, self.saved = Path(os.environ["BENCH_FOLDER"]), 0
+        self.folder.mkdir()
+        self.slots: list[torch.Tensor] = []
+        self.writes: list[Future[None]] = []
+        self.syncs: list[Future[None]] = []
+        self.writer, self.syncer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+
+    @contextlib.contextmanager
+    def around_step(self) -> Iterator[None]:
+        yield
+        moments = [each for state in self.optimizer.state.values() for each in state.values()]
+        tensors = [each.detach().flatten() for each in (*self.model.parameters(), *moments)]
+        sizes = [each.numel() for each in tensors]
+        self.slots = self.slots or [torch.empty(sum(sizes), pin_memory=tensors[0].is_cuda) for _ in range(2)]
+        if len(self.writes) == len(self.slots):
+            self.writes.pop(0).result()
+        self.saved += 1
+        slot = self.slots[self.saved % len(self.slots)]
+        for part, tensor in zip(slot.split(sizes), tensors, strict=True):
+            part.copy_(tensor)
+        self.writes.append(self.writer.submit(self.write, self.folder / str(self.saved), slot))
+
+    def write(self, path: Path, slot: torch.Tensor) -> None:
+        with path.open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, slot.nbytes)
+            file.write(slot.numpy().data)
+        if os.environ["BENCH_SYNCS"]:
+            self.syncs.append(self.syncer.submit(sync, path))
+
+    def drain(self) -> None:
+        for pending in (self.writes, self.syncs):
+            while pending:
+                pending.pop(0).result()
+
+
 PEERS: dict[str, Callable[[nn.Module, torch.optim.Optimizer], Peer]] = {
     "detect_anomaly": DetectAnomaly,
     "DebugMode, norm": functools.partial(Hashes, "norm"),
@@ -122,6 +168,7 @@ PEERS: dict[str, Callable[[nn.Module, torch.optim.Optimizer], Peer]] = {
     "discovery": Discovery,
     "OpGuard": Guarded,
     "OpGuard, large tensors too": GuardedFully,
+    "a bare copy and write": Bare,
     "async_save, thread": functools.partial(AsyncSave, "thread", 1),
     "async_save, 4 threads": functools.partial(AsyncSave, "thread", 4),
     "async_save, process": functools.partial(AsyncSave, "process", 1),

@@ -13,6 +13,7 @@ from launch import Options, rendezvous, say, say_target
 from turns import Player, Ratio, take_turns
 
 PEERS = ["async_save, thread", "async_save, 4 threads", "async_save, process"]
+BARE = "a bare copy and write"
 TURNS, WARM_UP, STEPS_PER_TURN, TARGET = 4, 1, 10, 1.5
 ROOM_FOR_A_TURN = 3072 * MIB
 POLL_SECONDS, PATIENCE_SECONDS = 0.002, 60
@@ -70,7 +71,7 @@ def compare(options: Options, scratch: Path, syncs: bool, threads: int) -> None:
     team = {"OMP_NUM_THREADS": str(threads)}
     ours = Recording("steptrace", record, turns, team, trace=scratch / "run", syncs=syncs)
     plain, peers = Player("no snapshots", job, turns, team), []
-    for name in filter(options.wants, PEERS):
+    for name in (BARE, *filter(options.wants, PEERS)):
         variables = {
             "BENCH_FOLDER": str(scratch / name),
             "BENCH_SYNCS": "yes" * syncs,
@@ -93,8 +94,12 @@ def compare(options: Options, scratch: Path, syncs: bool, threads: int) -> None:
         )
         compared = player in peers and not player.failed
         say(player.name, f"{Ratio.of(player, ours)}: {step}" if compared else step)
-    if ratios := [Ratio.of(player, ours).total for player in peers if not player.failed]:
-        say_target(f"at least {TARGET}x the rate of the fastest async_save", min(ratios) >= TARGET)
+    bare, *savers = peers
+    if savers := [player for player in savers if not player.failed]:
+        if not bare.failed:
+            say("the bare rate", f"{min(Ratio.of(each, bare).total for each in savers):.3f}x async_save's")
+        rate = min(Ratio.of(each, ours).total for each in savers)
+        say_target(f"at least {TARGET}x the rate of the fastest async_save", rate >= TARGET)
 
 
 def measure(options: Options, scratch: Path) -> None:
