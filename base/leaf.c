@@ -19,7 +19,7 @@
 /* Sums are kept in a fixed number of lanes, so every instruction set rounds them alike. */
 enum {
     LANES = 32,
-    FETCH_STRETCH = 2 * XXH_PREFETCH_DIST / 4, /* in floats */
+    FETCH_DISTANCE = 8192,
     MEASURED_LEAVES = 1 << 14,
     INFINITY_BITS = 0x7f800000
 };
@@ -47,14 +47,9 @@ static inline void add_squares(double *restrict squares, const char *restrict by
 #endif
 }
 
-/* This pass reads from the cache, so it also fetches the first half of each stretch of `ahead`, the next
- * leaf. The hash fetches each second half while it works on the first, and so memory is never idle. */
-static inline void add_floats(float_sums *restrict sums, const char *restrict bytes, size_t count,
-                              const char *ahead)
+static inline void add_floats(float_sums *restrict sums, const char *restrict bytes, size_t count)
 {
     for (size_t i = 0; i < count; i += LANES) {
-        if (ahead)
-            __builtin_prefetch(ahead + 4 * (i - i % FETCH_STRETCH) + 2 * (i % FETCH_STRETCH), 0, 2);
         for (size_t lane = 0; lane < LANES; lane++) {
             int32_t bits;
             memcpy(&bits, bytes + 4 * (i + lane), 4);
@@ -77,7 +72,7 @@ static inline uint32_t half_magnitude(uint16_t half)
     return (small_bits & subnormal) | ((bits + 0x38000000 + (special & 0x38000000)) & ~subnormal);
 }
 
-static inline void add_halves(float_sums *sums, const char *bytes, size_t size, bool brain, const char *ahead)
+static inline void add_halves(float_sums *sums, const char *bytes, size_t size, bool brain)
 {
     for (size_t start = 0; start < size; start += ST_LEAF_BLOCK) {
         uint16_t halves[ST_LEAF_BLOCK / 2];
@@ -85,20 +80,19 @@ static inline void add_halves(float_sums *sums, const char *bytes, size_t size, 
         memcpy(halves, bytes + start, sizeof halves);
         for (size_t i = 0; i < ST_LEAF_BLOCK / 2; i++)
             wide[i] = brain ? (uint32_t)halves[i] << 16 : half_magnitude(halves[i]);
-        add_floats(sums, (const char *)wide, ST_LEAF_BLOCK / 2, ahead ? ahead + start : NULL);
+        add_floats(sums, (const char *)wide, ST_LEAF_BLOCK / 2);
     }
 }
 
 /* False if the format has no vector path. */
-static inline bool add_numbers(float_sums *sums, const char *bytes, size_t size, st_number number,
-                               const char *ahead)
+static inline bool add_numbers(float_sums *sums, const char *bytes, size_t size, st_number number)
 {
     if (number == ST_F32)
-        add_floats(sums, bytes, size / 4, ahead);
+        add_floats(sums, bytes, size / 4);
     else if (number == ST_BF16)
-        add_halves(sums, bytes, size, true, ahead);
+        add_halves(sums, bytes, size, true);
     else if (number == ST_F16)
-        add_halves(sums, bytes, size, false, ahead);
+        add_halves(sums, bytes, size, false);
     else
         return false;
     return true;
@@ -184,28 +178,14 @@ static void remember(uint64_t key, const st_leaf *leaf)
     atomic_store_explicit(&measured[at].check, check_of(key, sums), memory_order_relaxed);
 }
 
-void ST_LEAF_NAME(const void *bytes, size_t size, st_number number, st_leaf *leaf)
-{
-    *leaf = (st_leaf){.hash = XXH3_64bits(bytes, st_leaf_padded(size))};
-    uint64_t key = leaf->hash + number;
-    bool is_full = size == ST_LEAF_SIZE;
-    if (number == ST_OPAQUE || (is_full && recall(key, leaf)))
-        return;
-    float_sums sums = {.tops = {0}};
-    if (!add_numbers(&sums, bytes, st_leaf_padded(size), number, (const char *)bytes + ST_LEAF_SIZE) ||
-        !settle(&sums, leaf))
-        measure_each(bytes, size, number, leaf);
-    if (is_full && leaf->nans + leaf->positive_infinities + leaf->negative_infinities == 0)
-        remember(key, leaf);
-}
-
 /* The copy is not read again soon, so it goes past the cache, and its old contents are never fetched. */
 static inline void stream_block(char *restrict to, const char *restrict from)
 {
 #pragma GCC unroll 16
     for (size_t at = 0; at < ST_LEAF_BLOCK; at += ST_COPY_ALIGNMENT) {
 #ifdef __AVX512F__
-        __builtin_prefetch(from + at + 8192, 0, 2); /* the best distance and cache differ with the vectors */
+        __builtin_prefetch(from + at + FETCH_DISTANCE, 0,
+                           2); /* the best distance and cache differ with the vectors */
         _mm512_stream_si512((void *)(to + at), _mm512_loadu_si512(from + at));
 #elif defined __AVX__
         __builtin_prefetch(from + at + 2048);
@@ -218,8 +198,15 @@ static inline void stream_block(char *restrict to, const char *restrict from)
     }
 }
 
-/* Block by block, so that memory works while the processor does. */
-void ST_COPYING_NAME(const void *bytes, void *copy, st_number number, st_leaf *leaf)
+static inline void fetch_block(const char *block)
+{
+#pragma GCC unroll 16
+    for (size_t at = 0; at < ST_LEAF_BLOCK; at += ST_COPY_ALIGNMENT)
+        __builtin_prefetch(block + at, 0, 2);
+}
+
+/* A full leaf, block by block, so that memory works while the processor does. `copy` may be NULL. */
+static inline void in_one_pass(const char *bytes, char *copy, st_number number, st_leaf *leaf)
 {
     XXH3_state_t state;
     XXH3_INITSTATE(&state);
@@ -227,14 +214,59 @@ void ST_COPYING_NAME(const void *bytes, void *copy, st_number number, st_leaf *l
     float_sums sums = {.tops = {0}};
     bool has_path = false;
     for (size_t at = 0; at < ST_LEAF_SIZE; at += ST_LEAF_BLOCK) {
-        stream_block((char *)copy + at, (const char *)bytes + at);
-        has_path = add_numbers(&sums, (const char *)bytes + at, ST_LEAF_BLOCK, number, NULL);
-        XXH3_64bits_update(&state, (const char *)bytes + at, ST_LEAF_BLOCK);
+        if (copy)
+            stream_block(copy + at, bytes + at);
+        else
+            fetch_block(bytes + at + FETCH_DISTANCE);
+        has_path = add_numbers(&sums, bytes + at, ST_LEAF_BLOCK, number);
+        XXH3_64bits_update(&state, bytes + at, ST_LEAF_BLOCK);
     }
-#ifdef __AVX__
-    _mm_sfence();
-#endif
     *leaf = (st_leaf){.hash = XXH3_64bits_digest(&state)};
     if (number != ST_OPAQUE && (!has_path || !settle(&sums, leaf)))
         measure_each(bytes, ST_LEAF_SIZE, number, leaf);
+}
+
+static void measure(const char *bytes, size_t size, st_number number, st_leaf *leaf)
+{
+    float_sums sums = {.tops = {0}};
+    if (!add_numbers(&sums, bytes, st_leaf_padded(size), number) || !settle(&sums, leaf))
+        measure_each(bytes, size, number, leaf);
+}
+
+/* A known leaf needs only its hash, and a new one is fastest in one pass. Each is likely what the last was.
+ */
+static void measure_full(const char *bytes, st_number number, st_leaf *leaf)
+{
+    static _Thread_local bool was_known;
+    bool is_hashed_first = was_known;
+    if (is_hashed_first)
+        *leaf = (st_leaf){.hash = XXH3_64bits(bytes, ST_LEAF_SIZE)};
+    else
+        in_one_pass(bytes, NULL, number, leaf);
+    uint64_t key = leaf->hash + number;
+    if ((was_known = recall(key, leaf)))
+        return;
+    if (is_hashed_first)
+        measure(bytes, ST_LEAF_SIZE, number, leaf);
+    if (leaf->nans + leaf->positive_infinities + leaf->negative_infinities == 0)
+        remember(key, leaf);
+}
+
+void ST_LEAF_NAME(const void *bytes, size_t size, st_number number, st_leaf *leaf)
+{
+    if (size == ST_LEAF_SIZE && number != ST_OPAQUE) {
+        measure_full(bytes, number, leaf);
+        return;
+    }
+    *leaf = (st_leaf){.hash = XXH3_64bits(bytes, st_leaf_padded(size))};
+    if (number != ST_OPAQUE)
+        measure(bytes, size, number, leaf);
+}
+
+void ST_COPYING_NAME(const void *bytes, void *copy, st_number number, st_leaf *leaf)
+{
+    in_one_pass(bytes, copy, number, leaf);
+#ifdef __AVX__
+    _mm_sfence();
+#endif
 }
