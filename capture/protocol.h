@@ -107,6 +107,13 @@ typedef struct {
     uint64_t runtime, interpreter, code_type;
 } st_python_roots;
 
+/* A job may recover from a bad loss, long before its state goes bad for good. */
+typedef enum {
+    ST_BAD_NUMBER, /* the loss or the state is not finite */
+    ST_BAD_STATE,
+    ST_ANOMALIES
+} st_anomaly;
+
 /* Written by a recorded rank, and read by the watchdog. */
 typedef struct {
     _Atomic uint64_t moves;    /* the job's own code got further */
@@ -116,6 +123,9 @@ typedef struct {
     _Atomic bool ending;     /* it has logged its failure or its exit */
     _Atomic bool stopped;    /* it is no longer recorded */
     int64_t ranks;           /* on all nodes, or 0 if the launcher does not say */
+    /* The first step with each, or -1. A message would wait behind those that the recorder is making room
+     * for. */
+    _Atomic int64_t anomalies[ST_ANOMALIES];
     st_costs costs;
     st_python_roots python;
     char directory[PATH_MAX]; /* where it was started */
@@ -160,13 +170,6 @@ typedef enum {
     ST_HELD /* an earlier snapshot has the tensor */
 } st_answer;
 
-/* A job may recover from a bad loss, long before its state goes bad for good. */
-typedef enum {
-    ST_BAD_NUMBER, /* the loss or the state is not finite */
-    ST_BAD_STATE,
-    ST_ANOMALIES
-} st_anomaly;
-
 typedef struct {
     uint32_t kind, slot;
     uint32_t ticket; /* a question's, and its answer's */
@@ -174,7 +177,6 @@ typedef struct {
     int64_t attempt, rank, step;
     uint64_t frame_offset, size;
     st_digest digest;
-    int64_t anomalies[ST_ANOMALIES]; /* the first step with each, or -1 */
 } st_message;
 
 /* The recorder's socket is abstract, so that no path is too long and none is left behind. */

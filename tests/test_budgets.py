@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from disturbance import eventually
+from disturbance import compiled, eventually
 from support import (
     JOBS,
     ROOT,
@@ -37,14 +37,20 @@ def hoard(tmp_path_factory):
     return lambda **options: [str(program), *(f"{name}={value}" for name, value in options.items())]
 
 
+@pytest.fixture(params=["as it is", "slow"])
+def disk(request, tmp_path):
+    is_slow = request.param == "slow"
+    return {"LD_PRELOAD": str(compiled("slow_sync.c", tmp_path, "-shared", "-fPIC"))} if is_slow else {}
+
+
 def two_ranks(command):
     return ["env", "WORLD_SIZE=2", "LOCAL_WORLD_SIZE=2", *map(str, job("launch.py", "0,1", *command))]
 
 
-def record_within(trace, command, budget, *flags):
+def record_within(trace, command, budget, *flags, **variables):
     """Returns what `show` says. The budget must hold at every look."""
     words = recording(trace, command, "--disk-budget", budget, *flags)
-    with subprocess.Popen(words, env=environment(), stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(words, env=environment(**variables), stderr=subprocess.PIPE, text=True) as process:
         sizes = []
         while process.poll() is None:
             sizes.append(size_on_disk(trace))
@@ -123,17 +129,19 @@ def test_pinned_snapshots_give_way_in_order(tmp_path, hoard, budget, bad, kept):
 
 
 @pytest.mark.parametrize("lasting", [0, 1])
-def test_an_anomaly_that_cannot_be_replayed_keeps_its_step_and_leaves_its_room(tmp_path, hoard, lasting):
+def test_an_anomaly_that_cannot_be_replayed_keeps_its_step_and_leaves_its_room(
+    tmp_path, hoard, disk, lasting
+):
     command = hoard(steps=340, batch=40, bad=190, lasting=lasting, pause=1000)
-    shown = record_within(tmp_path / "run", command, 4 * MIB, "--snapshot-every", 100)
+    shown = record_within(tmp_path / "run", command, 4 * MIB, "--snapshot-every", 100, **disk)
     assert [is_replayable(shown, step) for step in (190, 339)] == [0, 1]
     assert (shown["symptom"]["step"], "dropped" in shown["symptom"]["message"]) == (190, False)
     assert "no longer reachable" in report("bisect", tmp_path / "run", status=125)["reason"]
 
 
-def test_spare_snapshots_give_way_before_an_anomalys_records(tmp_path, hoard):
+def test_spare_snapshots_give_way_before_an_anomalys_records(tmp_path, hoard, disk):
     command = hoard(steps=400, weights=100, batch=40, bad=119, pause=1000)
-    shown = record_within(tmp_path / "run", command, 4 * MIB, "--snapshot-every", 20)
+    shown = record_within(tmp_path / "run", command, 4 * MIB, "--snapshot-every", 20, **disk)
     assert [is_replayable(shown, step) for step in (118, 119, 399)] == [1, 1, 1]
 
 

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import steptrace as package
@@ -63,7 +64,9 @@ def test_pdb_stops_in_the_users_frame_and_outlives_ctrl_c(failed):
     terminal.expect(f"mendable.py({ROOT_LINE})main()")
     terminal.expect("(Pdb) ", then="p step, float(weight.min()), operands['self'] is weight\n")
     terminal.expect("(6, -1.0, True)")
-    terminal.expect("(Pdb) ", then="\x03")
+    terminal.expect("(Pdb) ")
+    time.sleep(1)  # Python's readline misses a signal that comes between its prompt and its wait
+    terminal.expect("", then="\x03")
     terminal.expect("KeyboardInterrupt")
     terminal.expect("(Pdb) ", then="next\n")
     terminal.expect(f"mendable.py({ROOT_LINE + 1})main()", then="quit\n")

@@ -17,7 +17,7 @@ def at_call(trace):
 @pytest.fixture(scope="module")
 def oddities(tmp_path_factory):
     trace = tmp_path_factory.mktemp("oddities") / "trace"
-    printed = record(trace, job("oddities.py", 601)).stdout
+    printed = record(trace, job("oddities.py", 601), "--snapshot-every", 5).stdout
     return trace, printed, at_call(trace)
 
 

@@ -231,8 +231,8 @@ static void watch_for_anomaly(const st_log *log, const st_entry *row)
     bool is_bad = state > session->non_finite_state;
     const bool seen[ST_ANOMALIES] = {[ST_BAD_NUMBER] = anomaly || is_bad, [ST_BAD_STATE] = is_bad};
     for (st_anomaly kind = 0; kind < ST_ANOMALIES; kind++)
-        if (seen[kind] && session->link.anomalies[kind] < 0)
-            session->link.anomalies[kind] = row->step;
+        if (seen[kind])
+            st_vitals_note_anomaly(kind, row->step);
 }
 
 static void submit_snapshot(struct steptrace_entry *entry, bool is_whole)

@@ -25,7 +25,7 @@
 st_session st_the_session = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
     .spool = {.directory = -1, .file = -1},
-    .link = {.socket = -1, .anomalies = {-1, -1}},
+    .link = {.socket = -1},
     .snapshot_step = -1,
     .expected = -1,
     .fill = -1,

@@ -69,7 +69,6 @@ void st_link_close(st_link *link)
 
 bool st_link_send(st_link *link, st_message message, int file)
 {
-    memcpy(message.anomalies, link->anomalies, sizeof message.anomalies);
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof file)] = {0};
     struct iovec part = {&message, sizeof message};
     struct msghdr envelope = {.msg_iov = &part, .msg_iovlen = 1};

@@ -21,10 +21,9 @@ typedef struct {
 typedef struct {
     int socket;
     st_slot slots[ST_SLOTS];
-    bool fits_one;                   /* the memory budget has no room for a second slot */
-    uint64_t snapshot_size;          /* of the last one */
-    int64_t anomalies[ST_ANOMALIES]; /* every message carries them */
-    st_message answer;               /* the last */
+    bool fits_one;          /* the memory budget has no room for a second slot */
+    uint64_t snapshot_size; /* of the last one */
+    st_message answer;      /* the last */
 } st_link;
 
 bool st_link_open(st_link *link, const char *run, int64_t attempt, int64_t rank);

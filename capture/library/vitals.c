@@ -68,6 +68,8 @@ void st_vitals_open(st_link *link, const char *directory)
                             ? mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
                             : MAP_FAILED;
     if (shared != MAP_FAILED) {
+        for (st_anomaly kind = 0; kind < ST_ANOMALIES; kind++)
+            shared->anomalies[kind] = -1;
         shared->trainer = this_thread();
         shared->ranks = st_own_task().count;
         find_python(&shared->python);
@@ -103,6 +105,12 @@ void st_vitals_note_append(const st_entry *entry)
         vitals->moves++;
     else if (completes || st_entry_is_move(entry))
         vitals->arrivals++;
+}
+
+void st_vitals_note_anomaly(st_anomaly kind, int64_t step)
+{
+    if (vitals->anomalies[kind] < 0)
+        vitals->anomalies[kind] = step;
 }
 
 st_costs *st_vitals_costs(void)

@@ -14,6 +14,8 @@ void st_vitals_note_commit(const st_entry *entry);
 /* The entry has reached the records. */
 void st_vitals_note_append(const st_entry *entry);
 
+void st_vitals_note_anomaly(st_anomaly kind, int64_t step);
+
 /* For the recorder to write down. Needs the session's lock. */
 st_costs *st_vitals_costs(void);
 

@@ -56,8 +56,7 @@ static bool answer(st_budget *budget, st_client *from, st_message message, int s
 
 bool st_accounts_serve(st_accounts *self, st_client *from, st_message message, int slot, st_error *error)
 {
-    for (st_anomaly kind = 0; kind < ST_ANOMALIES; kind++)
-        st_attempt_note_anomaly(from->holding->attempt, self->budget.store, kind, message.anomalies[kind]);
+    st_budget_hear_anomalies(&self->budget);
     bool served = answer(&self->budget, from, message, slot, error);
     warn_if_short(self, from->holding);
     return served;

@@ -44,14 +44,57 @@ void st_budget_leave(st_budget *self, st_holding *holding)
     self->store->ledger->ranks--;
 }
 
+void st_budget_hear_anomalies(st_budget *self)
+{
+    for (size_t i = 0; i < self->holdings.count; i++) {
+        const st_holding *each = self->holdings.items[i];
+        for (st_anomaly kind = 0; kind < ST_ANOMALIES; kind++)
+            st_attempt_note_anomaly(each->attempt, self->store, kind,
+                                    each->vitals ? each->vitals->anomalies[kind] : -1);
+    }
+}
+
 /* Records. */
 
-/* Steps that no replay can reach any more are not worth their room. The one before shows where it began. */
+static int64_t end_step_of(const st_rank *rank, size_t index)
+{
+    return index + 1 < rank->segments.count ? rank->segments.items[index + 1].first_step : INT64_MAX;
+}
+
+/* The first `count` of the listed segments, and then any anomaly that they hold. */
+static void archive_spools(st_budget *self, st_holding *of, const st_rank *listed, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (listed->segments.items[i].is_spool)
+            st_archive_file(&of->archive, self->store, listed, listed->segments.items[i],
+                            end_step_of(listed, i));
+    st_budget_hear_anomalies(self);
+}
+
+/* Ranks go on writing while room is made. Without their newest spools, pinned records would seem to be what
+ * fills the disk. */
+static bool find_backlog(st_budget *self)
+{
+    bool found = false;
+    for (size_t i = 0; i < self->holdings.count; i++) {
+        st_holding *each = self->holdings.items[i];
+        st_rank listed = {.attempt = each->rank.attempt, .number = each->rank.number};
+        size_t known = each->archive.count;
+        if (each->vitals && st_rank_list(self->store, &listed, &(st_error){0}) && listed.segments.count)
+            archive_spools(self, each, &listed, listed.segments.count - 1);
+        found |= each->archive.count > known;
+        st_rank_free(&listed);
+    }
+    return found;
+}
+
+/* Steps that no replay can reach any more are not worth their room. The one before shows where it began.
+ * The second snapshot before it counts only while the newest steps need not pay for it. */
 static void pin_step(st_wanted_steps *wanted, const st_holding *of, int64_t step)
 {
     if (step < 0)
         return;
-    int64_t first = st_replay_start(of->attempt, of->shelf, step);
+    int64_t first = st_replay_start(of->attempt, of->shelf, step - wanted->may_go, !wanted->may_go);
     int64_t whole = st_archive_whole_since(&of->archive, step);
     for (size_t i = 0; first < whole && i < of->shelf->snapshots.count; i++)
         first = of->shelf->snapshots.items[i].step;
@@ -60,7 +103,7 @@ static void pin_step(st_wanted_steps *wanted, const st_holding *of, int64_t step
 
 static bool shrink_records(st_budget *self, st_holding *of, bool even_wanted)
 {
-    st_wanted_steps wanted = {.recent = st_replay_start(of->attempt, of->shelf, INT64_MAX),
+    st_wanted_steps wanted = {.recent = st_replay_start(of->attempt, of->shelf, INT64_MAX, true),
                               .may_go = even_wanted || !of->attempt->live};
     ST_ADD(wanted.pinned, ((st_step_range){0, FIRST_STEPS}));
     pin_step(&wanted, of, st_anomaly_elsewhere(of->attempt, self->store));
@@ -183,7 +226,7 @@ bool st_budget_make_room(st_budget *self, uint64_t size)
     if (size > mark(self, ST_RANKS_STOP))
         return false;
     while (!has_room(self, size, ST_HIGH_WATER) &&
-           (give_up_for_records(self) || give_up_records(self, false) ||
+           (give_up_for_records(self) || give_up_records(self, false) || find_backlog(self) ||
             give_up_snapshot(self, NULL, ST_SPARE) || give_up_records(self, true)))
         continue;
     return has_room(self, size, ST_HIGH_WATER);
@@ -259,22 +302,14 @@ static bool file_spool(st_budget *self, st_holding *of, st_segment segment, int6
     return !fits || !segment.is_spool;
 }
 
-static int64_t end_step_of(const st_rank *rank, size_t index)
-{
-    return index + 1 < rank->segments.count ? rank->segments.items[index + 1].first_step : INT64_MAX;
-}
-
-/* A backlog joins the archive at once, or pinned records would seem to be what fills the disk. */
 bool st_budget_file_spools(st_budget *self, st_holding *of, bool gone, st_error *error)
 {
     st_rank *rank = &of->rank;
     bool filed = st_rank_list(self->store, rank, error);
     const st_segment *all = rank->segments.items;
-    size_t count = filed ? rank->segments.count : 0;
-    for (size_t i = 0; i + !gone < count; i++)
-        if (all[i].is_spool)
-            st_archive_file(&of->archive, self->store, rank, all[i], end_step_of(rank, i));
-    for (size_t i = 0; i + !gone < count; i++)
+    size_t count = filed && rank->segments.count ? rank->segments.count - !gone : 0;
+    archive_spools(self, of, rank, count);
+    for (size_t i = 0; i < count; i++)
         if (all[i].is_spool)
             filed &= file_spool(self, of, all[i], end_step_of(rank, i), error);
     return filed;

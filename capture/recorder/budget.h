@@ -8,6 +8,7 @@
 /* A rank's files. They stay in the budget after it has ended. */
 typedef struct {
     st_rank rank;
+    const st_vitals *vitals; /* NULL once it has ended */
     st_attempt *attempt;
     st_shelf *shelf;
     st_archive archive;
@@ -25,6 +26,8 @@ typedef struct {
 
 st_holding *st_budget_join(st_budget *budget, int64_t attempt, int64_t rank);
 void st_budget_leave(st_budget *budget, st_holding *holding);
+
+void st_budget_hear_anomalies(st_budget *budget);
 
 /* Has old records give way until `size` more bytes are under the high-water mark. False if they are not. */
 bool st_budget_make_room(st_budget *budget, uint64_t size);

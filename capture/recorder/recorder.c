@@ -70,6 +70,7 @@ static void greet(recorder *self, st_client *from, const st_message *hello)
 static void receive_vitals(recorder *self, st_client *from, int file)
 {
     st_watchdog_admit(&self->watchdog, from, file);
+    from->holding->vitals = from->vitals;
     if (from->vitals && from->vitals->ranks > from->holding->attempt->ranks)
         from->holding->attempt->ranks = from->vitals->ranks;
 }
@@ -127,8 +128,11 @@ static void dismiss(recorder *self, size_t index)
 {
     st_client *gone = self->clients.items[index];
     st_error error = {0};
-    if (gone->vitals)
+    if (gone->vitals) {
         gone->costs = gone->vitals->costs;
+        st_budget_hear_anomalies(&self->accounts.budget);
+        gone->holding->vitals = NULL;
+    }
     if (!st_watchdog_dismiss(&self->watchdog, gone, &error))
         warn(self, &error);
     if (gone->known && !st_accounts_dismiss(&self->accounts, gone, &error))

@@ -122,12 +122,13 @@ static int64_t roundness(int64_t step)
     return step & -step;
 }
 
-int64_t st_replay_start(const st_attempt *attempt, const st_shelf *shelf, int64_t step)
+int64_t st_replay_start(const st_attempt *attempt, const st_shelf *shelf, int64_t step, bool with_runner_up)
 {
+    int wanted = with_runner_up ? PAIR : 1;
     int shared = 0;
     int possible = 0;
     int64_t start = 0;
-    for (size_t i = shelf->snapshots.count; i-- > 0 && possible < PAIR + 1 && shared < PAIR;) {
+    for (size_t i = shelf->snapshots.count; i-- > 0 && possible < wanted + 1 && shared < wanted;) {
         int64_t own = shelf->snapshots.items[i].step;
         sharing state = own > step ? UNSHARED : sharing_of(attempt, own);
         start = state == UNSHARED ? start : own;

@@ -30,7 +30,7 @@ int64_t st_anomaly_elsewhere(const st_attempt *attempt, const st_store *store);
 void st_attempt_note_request(st_attempt *attempt, int64_t step);
 
 /* The earliest snapshot from which a replay of this step may start. */
-int64_t st_replay_start(const st_attempt *attempt, const st_shelf *shelf, int64_t step);
+int64_t st_replay_start(const st_attempt *attempt, const st_shelf *shelf, int64_t step, bool with_runner_up);
 
 /* In the order in which snapshots give way. All but spare ones are pinned. */
 typedef enum {

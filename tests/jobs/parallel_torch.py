@@ -1,6 +1,7 @@
 """PyTorch's own ways to parallelise: DDP, FSDP2 and DTensor tensor parallelism."""
 
 import contextlib
+import gc
 
 import torch
 import torch.distributed as dist
@@ -58,6 +59,8 @@ def main():
             with torch.no_grad():  # leaves the root of FSDP2 gathered at the loop's top
                 say(loss + loss_of(model(inputs), labels))
             step += 1
+    del model  # or DDP would end gloo's threads while Python shuts down, which sometimes aborts
+    gc.collect()
     dist.destroy_process_group()
 
 
