@@ -166,8 +166,10 @@ static void grade_around(const st_attempt *attempt, const st_shelf *shelf, int64
             roundest[0] = roundness(step) < roundest[0] ? roundest[0] : roundness(step);
         }
     }
+    /* A recorder that is behind knows of an anomaly before the last snapshots ahead of it have arrived. */
+    bool is_overtaken = shelf->incoming.step > 0 && shelf->incoming.step <= horizon;
     if (most_needed != ST_NONE)
-        promote(&grades[most_needed], best);
+        promote(&grades[most_needed], is_overtaken ? ST_LATEST : best);
 }
 
 /* The caller frees the result. */

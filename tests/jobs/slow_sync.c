@@ -1,8 +1,8 @@
-/* Preloaded, it makes syncing a file take 5 ms, so that a job outruns a recorder that is making room. */
+/* Preloaded, it makes syncing a file take 15 ms, so that a job outruns a recorder that is making room. */
 #include <unistd.h>
 
 int fsync(int file)
 {
     (void)file;
-    return usleep(5000);
+    return usleep(15000);
 }
