@@ -184,8 +184,8 @@ static inline void stream_block(char *restrict to, const char *restrict from)
 #pragma GCC unroll 16
     for (size_t at = 0; at < ST_LEAF_BLOCK; at += ST_COPY_ALIGNMENT) {
 #ifdef __AVX512F__
-        __builtin_prefetch(from + at + FETCH_DISTANCE, 0,
-                           2); /* the best distance and cache differ with the vectors */
+        /* The best distance and cache differ with the vectors. */
+        __builtin_prefetch(from + at + FETCH_DISTANCE, 0, 2);
         _mm512_stream_si512((void *)(to + at), _mm512_loadu_si512(from + at));
 #elif defined __AVX__
         __builtin_prefetch(from + at + 2048);
@@ -233,8 +233,7 @@ static void measure(const char *bytes, size_t size, st_number number, st_leaf *l
         measure_each(bytes, size, number, leaf);
 }
 
-/* A known leaf needs only its hash, and a new one is fastest in one pass. Each is likely what the last was.
- */
+/* A known leaf needs only its hash, and a new one is fastest in one pass. Each is likely as the last. */
 static void measure_full(const char *bytes, st_number number, st_leaf *leaf)
 {
     static _Thread_local bool was_known;

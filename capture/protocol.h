@@ -123,8 +123,7 @@ typedef struct {
     _Atomic bool ending;     /* it has logged its failure or its exit */
     _Atomic bool stopped;    /* it is no longer recorded */
     int64_t ranks;           /* on all nodes, or 0 if the launcher does not say */
-    /* The first step with each, or -1. A message would wait behind those that the recorder is making room
-     * for. */
+    /* The first step with each, or -1. A message would reach a busy recorder too late. */
     _Atomic int64_t anomalies[ST_ANOMALIES];
     st_costs costs;
     st_python_roots python;
