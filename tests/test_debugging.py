@@ -66,7 +66,7 @@ def test_pdb_stops_in_the_users_frame_and_outlives_ctrl_c(failed):
     terminal.expect("(6, -1.0, True)")
     terminal.expect("(Pdb) ")
     time.sleep(1)  # Python's readline misses a signal that comes between its prompt and its wait
-    terminal.expect("", then="\x03")
+    os.write(terminal.fd, b"\x03")
     terminal.expect("KeyboardInterrupt")
     terminal.expect("(Pdb) ", then="next\n")
     terminal.expect(f"mendable.py({ROOT_LINE + 1})main()", then="quit\n")
