@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -54,9 +54,15 @@ def site_struct(site: Site, phase: Phase, micro_batch: int, name: str = "") -> _
 
 
 def add_operand(
-    entry: Entry, name: bytes, role: Role, operand: object, item: int = -1, flags: int = 0
+    entry: Entry,
+    name: bytes,
+    role: Role,
+    operand: object,
+    item: int = -1,
+    flags: int = 0,
+    left_out: Container[int] = (),
 ) -> None:
-    entry.queue(name, role, operand, item, flags, ())
+    entry.queue(name, role, operand, item, flags, left_out)
     entry.send()
 
 

@@ -18,8 +18,7 @@ class Operands:
         self._scratch: set[int] = set()
 
     def add(self, entry: Entry, label: bytes, role: Role, item: int, tensor: Any) -> None:
-        entry.queue(label, role, tensor, item, 0, self._scratch)
-        entry.send()
+        add_operand(entry, label, role, tensor, item, left_out=self._scratch)
 
     def add_reads(self, entry: Entry, bound: Bound) -> None:
         for (_, label, is_read, is_written), value in bound:
